@@ -1,0 +1,11 @@
+// Package ratelimit has retry quotas: token buckets that retries drain and
+// successes refill.
+//
+// [Elastic] grows with traffic, and is the one to pick. [TokenRateLimit] has a
+// fixed size, and [None] never refuses. Each is a RateLimiter for package retry
+// and for the AWS SDK's standard retryer. [TokenBucket] is the counter beneath
+// them.
+//
+// The package can replace github.com/aws/aws-sdk-go-v2/aws/ratelimit by a change
+// of import path.
+package ratelimit

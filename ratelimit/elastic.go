@@ -1,0 +1,257 @@
+package ratelimit
+
+import (
+	"container/list"
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/retryquota/retryquota/internal/refill"
+	"github.com/retryquota/retryquota/internal/saturate"
+	"github.com/retryquota/retryquota/internal/token"
+)
+
+// ElasticOptions configures an [Elastic]. Negative durations count as zero.
+type ElasticOptions struct {
+	// Tokens is the starting balance and the least capacity. The default is 500.
+	Tokens uint
+
+	// Window is how long a deposit keeps the capacity raised. The default is
+	// 10 s, and 0 fixes the capacity at Tokens.
+	Window time.Duration
+
+	// Trickle is the time in which one token comes back by itself. The default
+	// is 1 s, and with 0 none does.
+	Trickle time.Duration
+
+	// MaxWait is how long GetToken queues for tokens. The default, 0, refuses at
+	// once. Set it for batch jobs, which would rather slow down than fail.
+	MaxWait time.Duration
+}
+
+// An Elastic is a retry quota that grows with traffic. Its capacity is Tokens plus
+// what [Elastic.AddTokens] deposited in the last Window, so a busy client can ride
+// out a blip, and an idle one has only Tokens. Refunds and the trickle refill it,
+// but never raise its capacity.
+//
+// In any span of time T, retries that fail can spend at most
+//
+//	Tokens + deposits from one Window before the span to its end + T/Trickle
+//
+// tokens, plus those that earlier retries give back during the span.
+//
+// It is safe for concurrent use, has no goroutine, and is of constant size apart
+// from its waiters. Make one with [NewElastic].
+type Elastic struct {
+	// A clock read costs more than a whole success should, so deposits gather in
+	// undated until they exceed batch. They are then dated at the previous clock
+	// read, which can only make them expire early. batch is 0 while anyone waits.
+	undated atomic.Uint64
+	batch   atomic.Uint64
+
+	start   time.Time
+	maxWait time.Duration
+	refusal lastRefusal
+
+	mu       sync.Mutex
+	bucket   TokenBucket
+	tokens   uint          // the least capacity
+	now      time.Duration // the last clock read, since start
+	savings  savings
+	trickle  refill.Drip // off if its Interval is 0
+	disabled bool
+	waiters  list.List   // of *waiter, oldest first
+	alarm    *time.Timer // set only while someone waits
+}
+
+// maxBatch is the most tokens that go undated.
+const maxBatch = 256
+
+// NewElastic returns a quota with a balance of Tokens.
+func NewElastic(optFns ...func(*ElasticOptions)) *Elastic {
+	o := ElasticOptions{Tokens: 500, Window: 10 * time.Second, Trickle: time.Second}
+	for _, fn := range optFns {
+		fn(&o)
+	}
+	e := &Elastic{
+		start:   time.Now(),
+		maxWait: o.MaxWait,
+		tokens:  o.Tokens,
+		savings: savings{width: max(o.Window, 0) / savingsSlots},
+		trickle: refill.Drip{Amount: 1, Interval: uint64(max(o.Trickle, 0))},
+	}
+	e.bucket.reshape(o.Tokens, o.Tokens)
+	return e
+}
+
+// GetToken takes cost tokens, and returns a func that gives them back. Calls of
+// that func after the first do nothing. With MaxWait set, callers that cannot be
+// paid at once queue in order of arrival, unless cost is above the capacity.
+//
+// It takes nothing if it fails: with a [QuotaExceededError] when the tokens did
+// not come, or with an error that matches ctx.Err() when ctx has ended.
+func (e *Elastic) GetToken(ctx context.Context, cost uint) (func() error, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, token.Canceled(err)
+	}
+	e.lock()
+	if cost == 0 || e.waiters.Len() == 0 || cost > e.bucket.Capacity() {
+		if a, final := e.try(cost); final || e.maxWait <= 0 {
+			e.unlock()
+			return e.reply(a, cost)
+		}
+	}
+	w := e.enqueue(cost)
+	e.unlock()
+	return e.await(ctx, w)
+}
+
+// An answer is what became of a request for tokens.
+type answer struct {
+	granted   bool
+	paid      uint // 0 while the quota is off
+	available uint
+}
+
+// try pays cost if it can. final is false if waiting might help.
+func (e *Elastic) try(cost uint) (a answer, final bool) {
+	if e.disabled {
+		return answer{granted: true}, true
+	}
+	if a.available, a.granted = e.bucket.Retrieve(cost); a.granted {
+		a.paid = cost
+	}
+	return a, a.granted || cost > e.bucket.Capacity()
+}
+
+func (e *Elastic) reply(a answer, cost uint) (func() error, error) {
+	if !a.granted {
+		return nil, e.refusal.of(a.available, cost)
+	}
+	return token.Release((*elasticRefunds)(e), a.paid), nil
+}
+
+// elasticRefunds keeps Refund out of Elastic's own methods.
+type elasticRefunds Elastic
+
+func (r *elasticRefunds) Refund(amount uint) {
+	e := (*Elastic)(r)
+	e.lock()
+	defer e.unlock()
+	e.bucket.Refund(amount)
+}
+
+// AddTokens deposits v tokens, and raises the capacity by as many for one Window.
+// It never fails.
+func (e *Elastic) AddTokens(v uint) error {
+	if v > maxBatch || e.undated.Add(uint64(v)) > e.batch.Load() {
+		e.dateDeposit(v)
+	}
+	return nil
+}
+
+// dateDeposit is the slow path of AddTokens.
+func (e *Elastic) dateDeposit(v uint) {
+	now := time.Since(e.start)
+	e.mu.Lock()
+	defer e.unlock()
+	older := e.undated.Swap(0)
+	if v <= maxBatch {
+		// v is in the count, unless another call has just dated it.
+		v = min(v, uint(older))
+		older -= uint64(v)
+	}
+	e.catchUp(uint(older), now)
+	e.deposit(v)
+}
+
+// Remaining returns the balance.
+func (e *Elastic) Remaining() uint {
+	e.lock()
+	defer e.unlock()
+	return e.bucket.Remaining()
+}
+
+// Capacity returns Tokens plus the deposits of the last Window.
+func (e *Elastic) Capacity() uint {
+	e.lock()
+	defer e.unlock()
+	return e.bucket.Capacity()
+}
+
+// Resize changes Tokens, and returns the balance. Shrinking drops the excess, and
+// growing adds no tokens.
+func (e *Elastic) Resize(tokens uint) uint {
+	e.lock()
+	defer e.unlock()
+	e.tokens = tokens
+	return e.fit(0).tokens
+}
+
+// SetEnabled turns the quota on or off. While it is off, GetToken refuses nothing
+// and charges nothing, and those who were waiting go ahead. Deposits still count.
+func (e *Elastic) SetEnabled(on bool) {
+	e.lock()
+	defer e.unlock()
+	e.disabled = !on
+}
+
+// lock takes mu, and brings the quota up to the present.
+func (e *Elastic) lock() {
+	now := time.Since(e.start)
+	e.mu.Lock()
+	e.catchUp(uint(e.undated.Swap(0)), now)
+	e.serve()
+}
+
+// unlock passes on to the waiters whatever changed under mu, and releases it.
+func (e *Elastic) unlock() {
+	if e.waiters.Len() > 0 {
+		// A deposit either sees this batch and comes for mu, or is in this swap.
+		e.batch.Store(0)
+		e.deposit(uint(e.undated.Swap(0)))
+		e.serve()
+	}
+	e.setAlarm()
+	if e.waiters.Len() == 0 {
+		e.batch.Store(e.batchSize())
+	}
+	e.mu.Unlock()
+}
+
+// batchSize keeps the undated deposits a small share of the recent ones, so that a
+// quiet client has every deposit dated exactly.
+func (e *Elastic) batchSize() uint64 {
+	if e.savings.width == 0 {
+		return maxBatch
+	}
+	return uint64(min(e.savings.inCurrentSlot()/16, maxBatch))
+}
+
+// catchUp books the deposits made since the last clock read, then lets time pass.
+func (e *Elastic) catchUp(undated uint, now time.Duration) {
+	e.deposit(undated)
+	now = max(now, e.now) // the clock is read before mu is taken
+	saved := e.savings.total
+	if e.savings.advance(now); e.savings.total != saved {
+		e.fit(0)
+	}
+	if e.trickle.Interval > 0 {
+		l := e.bucket.load()
+		e.bucket.Refund(uint(e.trickle.Advance(uint64(now-e.now), uint64(l.capacity-l.tokens))))
+	}
+	e.now = now
+}
+
+func (e *Elastic) deposit(amount uint) {
+	if amount > 0 {
+		e.savings.add(amount)
+		e.fit(amount)
+	}
+}
+
+// fit gives the bucket the capacity that it is due, and adds tokens to it.
+func (e *Elastic) fit(add uint) level {
+	return e.bucket.reshape(saturate.Add(e.tokens, e.savings.total), add)
+}

@@ -1,0 +1,133 @@
+package ratelimit
+
+import (
+	"math"
+	"sync"
+	"sync/atomic"
+
+	"github.com/retryquota/retryquota/internal/saturate"
+)
+
+// A TokenBucket holds up to a capacity of tokens. Time does not refill it: tokens
+// come back only through [TokenBucket.Refund].
+//
+// It is safe for concurrent use, and each method takes effect at one instant.
+// The zero value is an empty bucket of capacity 0. It must not be copied.
+type TokenBucket struct {
+	// word is the whole state, capacity<<32 | tokens, so that one compare-and-swap
+	// changes both. It is wideWord when the capacity is too large for that. The
+	// state is then in wide, and word enters and leaves wideWord only under mu.
+	word atomic.Uint64
+	mu   sync.Mutex
+	wide level
+}
+
+const wideWord = math.MaxUint64
+
+// level is the state of a bucket. tokens never exceeds capacity.
+type level struct{ tokens, capacity uint }
+
+func (l level) pack() uint64 {
+	if uint64(l.capacity) >= math.MaxUint32 {
+		return wideWord
+	}
+	return uint64(l.capacity)<<32 | uint64(l.tokens)
+}
+
+func unpack(word uint64) level {
+	return level{tokens: uint(uint32(word)), capacity: uint(word >> 32)}
+}
+
+// NewTokenBucket returns a full bucket.
+func NewTokenBucket(capacity uint) *TokenBucket {
+	b := new(TokenBucket)
+	b.reshape(capacity, capacity)
+	return b
+}
+
+// Retrieve takes amount tokens, or none if the bucket holds fewer.
+// It returns the tokens that are left, and whether it took any.
+func (b *TokenBucket) Retrieve(amount uint) (available uint, retrieved bool) {
+	for {
+		word := b.word.Load()
+		if word == wideWord {
+			return b.retrieveWide(amount)
+		}
+		tokens := unpack(word).tokens
+		if amount > tokens {
+			return tokens, false
+		}
+		if b.word.CompareAndSwap(word, word-uint64(amount)) {
+			return tokens - amount, true
+		}
+	}
+}
+
+// Refund adds amount tokens. Those above the capacity are dropped.
+func (b *TokenBucket) Refund(amount uint) {
+	for {
+		word := b.word.Load()
+		if word == wideWord {
+			b.update(func(l level) level { return level{l.tokens + min(amount, l.capacity-l.tokens), l.capacity} })
+			return
+		}
+		l := unpack(word)
+		// A healthy client's bucket is full. Writing nothing then keeps the
+		// cache line shared between cores.
+		if l.tokens == l.capacity || b.word.CompareAndSwap(word, word+uint64(min(amount, l.capacity-l.tokens))) {
+			return
+		}
+	}
+}
+
+func (b *TokenBucket) retrieveWide(amount uint) (available uint, retrieved bool) {
+	return b.update(func(l level) level {
+		if retrieved = amount <= l.tokens; retrieved {
+			l.tokens -= amount
+		}
+		return l
+	}).tokens, retrieved
+}
+
+// Resize sets the capacity, reading 0 as 1, and returns the tokens that remain.
+// Shrinking drops the excess, and growing adds no tokens.
+func (b *TokenBucket) Resize(size uint) uint {
+	return b.reshape(max(size, 1), 0).tokens
+}
+
+// Capacity returns the most tokens that the bucket can hold.
+func (b *TokenBucket) Capacity() uint { return b.load().capacity }
+
+// Remaining returns the tokens in the bucket.
+func (b *TokenBucket) Remaining() uint { return b.load().tokens }
+
+// reshape sets the capacity and adds tokens, in one step.
+func (b *TokenBucket) reshape(capacity, add uint) level {
+	return b.update(func(l level) level {
+		return level{min(saturate.Add(l.tokens, add), capacity), capacity}
+	})
+}
+
+func (b *TokenBucket) load() level {
+	if word := b.word.Load(); word != wideWord {
+		return unpack(word)
+	}
+	return b.update(func(l level) level { return l })
+}
+
+// update is the general, slow way to change the state. change may run again if
+// a lock-free call gets in between.
+func (b *TokenBucket) update(change func(level) level) level {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for {
+		word := b.word.Load()
+		if word != wideWord {
+			b.wide = unpack(word)
+		}
+		b.wide = change(b.wide)
+		if b.word.CompareAndSwap(word, b.wide.pack()) {
+			return b.wide
+		}
+	}
+}
