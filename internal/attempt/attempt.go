@@ -1,0 +1,71 @@
+// Package attempt times out an attempt whose response body outlives it, which
+// context.WithTimeout cannot do: its deadline would cut the body off too.
+package attempt
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"time"
+)
+
+// A Timer ends an attempt's context if it is not stopped in time.
+type Timer struct {
+	timer  *time.Timer
+	cancel context.CancelCauseFunc
+	limit  time.Duration
+}
+
+// Start returns the attempt's context and its running Timer. The caller must
+// call Release, or hand that duty to a body with ReleaseWith.
+func Start(ctx context.Context, limit time.Duration) (context.Context, *Timer) {
+	t := &Timer{limit: limit}
+	ctx, t.cancel = context.WithCancelCause(ctx)
+	t.timer = time.AfterFunc(limit, func() { t.cancel(timeoutError(limit)) })
+	return ctx, t
+}
+
+// Stop stops the timer. If that is too late, it returns an error that matches
+// context.DeadlineExceeded.
+func (t *Timer) Stop() error {
+	if t.timer.Stop() {
+		return nil
+	}
+	return timeoutError(t.limit)
+}
+
+// Release ends the attempt's context.
+func (t *Timer) Release() {
+	t.timer.Stop()
+	t.cancel(nil)
+}
+
+// ReleaseWith returns body, changed so that closing it ends the attempt's context.
+func (t *Timer) ReleaseWith(body io.ReadCloser) io.ReadCloser {
+	b := &releasingBody{body, t.cancel}
+	if w, ok := body.(io.Writer); ok { // 101 Switching Protocols
+		return struct {
+			io.ReadCloser
+			io.Writer
+		}{b, w}
+	}
+	return b
+}
+
+type releasingBody struct {
+	io.ReadCloser
+	cancel context.CancelCauseFunc
+}
+
+func (b *releasingBody) Close() error {
+	defer b.cancel(nil)
+	return b.ReadCloser.Close()
+}
+
+type timeoutError time.Duration
+
+func (e timeoutError) Error() string {
+	return fmt.Sprintf("attempt timed out after %v", time.Duration(e))
+}
+func (timeoutError) Unwrap() error { return context.DeadlineExceeded }
+func (timeoutError) Timeout() bool { return true }

@@ -1,0 +1,35 @@
+// Package pause waits on behalf of a context.
+package pause
+
+import (
+	"context"
+	"math/rand/v2"
+	"time"
+)
+
+// For waits for d. It returns ctx's error if ctx has ended by then.
+func For(ctx context.Context, d time.Duration) error {
+	if d > 0 {
+		timer := time.NewTimer(d)
+		defer timer.Stop()
+		select {
+		case <-timer.C:
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err()
+}
+
+// Outlasts reports whether a wait of d would reach ctx's deadline.
+func Outlasts(ctx context.Context, d time.Duration) bool {
+	deadline, ok := ctx.Deadline()
+	return ok && d >= time.Until(deadline)
+}
+
+// Jitter returns a duration that is uniform in [0, limit), or 0 if there is none.
+func Jitter(limit time.Duration) time.Duration {
+	if limit <= 0 {
+		return 0
+	}
+	return rand.N(limit)
+}

@@ -1,0 +1,109 @@
+package retry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/retryquota/retryquota/internal/redact"
+)
+
+// A Reason says why a call that could have been retried was not.
+type Reason int
+
+const (
+	// AttemptsSpent means that the call has made all its attempts.
+	AttemptsSpent Reason = iota + 1
+	// QuotaExceeded means that the quota would not pay for a retry.
+	QuotaExceeded
+	// Deadline means that the context's deadline has passed, or would have
+	// before the retry.
+	Deadline
+	// Canceled means that the context was canceled.
+	Canceled
+	// HintTooLong means that the server asked for a wait above MaxHint.
+	HintTooLong
+	// NotReplayable means that the request cannot be sent again, or not safely.
+	NotReplayable
+)
+
+// String returns the reason as a label, such as "quota_exceeded". The zero Reason
+// is "none".
+func (r Reason) String() string {
+	return nameOf("Reason", int(r), "none", "attempts_spent", "quota_exceeded", "deadline", "canceled", "hint_too_long", "not_replayable")
+}
+
+// An Error reports that retries stopped. errors.Is and errors.As reach both the
+// last failure and the cause of the stop, such as a QuotaExceededError or the
+// context's error. It is itself [Fatal], so nested loops do not multiply.
+type Error struct {
+	Reason   Reason
+	Attempts int   // 0 under the AWS SDK without Attach, where it is not known
+	Last     error // the last attempt's error; nil if there was no attempt
+
+	name     string
+	cause    error
+	omitLast bool // the AWS SDK prints Last beside this error
+}
+
+// Error gives the last failure, then why it was not retried. URLs in the failure
+// lose their user and query, where secrets travel.
+func (e *Error) Error() string {
+	var b strings.Builder
+	if e.Last != nil && !e.omitLast {
+		b.WriteString(redact.Error(e.Last) + "; ")
+	}
+	b.WriteString("gave up")
+	if e.name != "" {
+		fmt.Fprintf(&b, " on %q", e.name)
+	}
+	if e.Attempts == 1 {
+		b.WriteString(" after 1 attempt")
+	} else if e.Attempts > 1 {
+		fmt.Fprintf(&b, " after %d attempts", e.Attempts)
+	}
+	switch e.Reason {
+	case QuotaExceeded:
+		b.WriteString(" (this client's decision, not the server's)")
+	case NotReplayable:
+		b.WriteString(": the request cannot safely be sent again")
+	}
+	if e.cause != nil {
+		b.WriteString(": " + redact.Error(e.cause))
+	}
+	return b.String()
+}
+
+// Unwrap returns the last failure and the cause of the stop, as far as there are any.
+func (e *Error) Unwrap() []error {
+	errs := make([]error, 0, 2)
+	for _, err := range []error{e.Last, e.cause} {
+		if err != nil {
+			errs = append(errs, err)
+		}
+	}
+	return errs
+}
+
+// RetryableError returns false, which tells an enclosing AWS SDK loop to stop too.
+func (*Error) RetryableError() bool { return false }
+
+// Timeout reports whether the call ran out of time, or its last attempt did.
+// *url.Error asks this of the error that it wraps, and looks no deeper.
+func (e *Error) Timeout() bool {
+	var last timeoutError
+	return e.Reason == Deadline || e.Reason != Canceled && errors.As(e.Last, &last) && last.Timeout()
+}
+
+// contextEnd explains a context that has ended.
+func contextEnd(ctx context.Context) (Reason, error) {
+	reason, err := Canceled, ctx.Err()
+	if errors.Is(err, context.DeadlineExceeded) {
+		reason = Deadline
+	}
+	if cause := context.Cause(ctx); !errors.Is(err, cause) {
+		err = fmt.Errorf("%w: %w", err, cause)
+	}
+	return reason, err
+}

@@ -1,0 +1,46 @@
+package retry
+
+import (
+	"context"
+	"log/slog"
+
+	"github.com/retryquota/retryquota/internal/redact"
+)
+
+// LogObserver returns an Observe function that writes each [Event] to logger, or to
+// slog.Default() if that is nil. A stop is logged at level Warn, a retry at Info,
+// and the rest at Debug. URLs in errors lose their user and query.
+func LogObserver(logger *slog.Logger) func(context.Context, Event) {
+	if logger == nil {
+		logger = slog.Default()
+	}
+	return func(ctx context.Context, e Event) {
+		level := slog.LevelDebug
+		switch e.Outcome {
+		case Retrying:
+			level = slog.LevelInfo
+		case Stopped:
+			level = slog.LevelWarn
+		}
+		if !logger.Enabled(ctx, level) {
+			return
+		}
+		attrs := append(make([]slog.Attr, 0, 8), slog.String("name", e.Name), slog.Int("attempt", e.Attempt))
+		if e.Err != nil {
+			attrs = append(attrs, slog.String("error", redact.Error(e.Err)), slog.String("class", e.Class.String()))
+		}
+		if e.Reason != 0 {
+			attrs = append(attrs, slog.String("reason", e.Reason.String()))
+		}
+		if e.Outcome == Retrying {
+			attrs = append(attrs, slog.Duration("delay", e.Delay))
+		}
+		if e.Cost > 0 {
+			attrs = append(attrs, slog.Uint64("cost", uint64(e.Cost)))
+		}
+		if e.HasBalance {
+			attrs = append(attrs, slog.Uint64("balance", uint64(e.Balance)))
+		}
+		logger.LogAttrs(ctx, level, "call "+e.Outcome.String(), attrs...)
+	}
+}

@@ -1,0 +1,59 @@
+package retry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/aws/smithy-go/metrics"
+)
+
+// MeterObserver returns an Observe function that records these metrics, each with
+// the retryer's Name as the attribute "name":
+//
+//	retryquota.attempts  counter    attempts made
+//	retryquota.retries   counter    retries paid for
+//	retryquota.stops     counter    calls stopped, by the attribute "reason"
+//	retryquota.delay     histogram  the wait before a retry, in seconds
+//	retryquota.balance   gauge      tokens in the quota
+//
+// One function can serve many retryers.
+func MeterObserver(provider metrics.MeterProvider) (func(context.Context, Event), error) {
+	if provider == nil {
+		return nil, errors.New("retry: the MeterProvider is nil")
+	}
+	meter := provider.Meter("github.com/retryquota/retryquota/retry")
+	attempts, err1 := meter.Int64Counter("retryquota.attempts", describe("{attempt}", "Attempts made"))
+	retries, err2 := meter.Int64Counter("retryquota.retries", describe("{retry}", "Retries paid for"))
+	stops, err3 := meter.Int64Counter("retryquota.stops", describe("{call}", "Calls whose retries were stopped"))
+	delay, err4 := meter.Float64Histogram("retryquota.delay", describe("s", "Wait before a retry"))
+	balance, err5 := meter.Int64Gauge("retryquota.balance", describe("{token}", "Tokens in the retry quota"))
+	if err := errors.Join(err1, err2, err3, err4, err5); err != nil {
+		return nil, fmt.Errorf("retry: creating instruments: %w", err)
+	}
+	return func(ctx context.Context, e Event) {
+		name := label("name", e.Name)
+		if e.Outcome != Abandoned {
+			attempts.Add(ctx, 1, name)
+		}
+		if e.Outcome == Retrying {
+			retries.Add(ctx, 1, name)
+			delay.Record(ctx, e.Delay.Seconds(), name)
+		}
+		if e.Reason != 0 {
+			stops.Add(ctx, 1, name, label("reason", e.Reason.String()))
+		}
+		if e.HasBalance {
+			balance.Sample(ctx, int64(min(uint64(e.Balance), math.MaxInt64)), name)
+		}
+	}, nil
+}
+
+func describe(unit, description string) metrics.InstrumentOption {
+	return func(o *metrics.InstrumentOptions) { o.UnitLabel, o.Description = unit, description }
+}
+
+func label(key, value string) metrics.RecordMetricOption {
+	return func(o *metrics.RecordMetricOptions) { o.Properties.Set(key, value) }
+}
