@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/retryquota/retryquota/internal/contend"
 	"github.com/retryquota/retryquota/internal/refill"
 	"github.com/retryquota/retryquota/internal/saturate"
 	"github.com/retryquota/retryquota/internal/token"
@@ -46,12 +47,16 @@ type ElasticOptions struct {
 type Elastic struct {
 	// A clock read costs more than a whole success should, so deposits gather in
 	// undated until they exceed batch. They are then dated at the previous clock
-	// read, which can only make them expire early. batch is 0 while anyone waits.
-	undated atomic.Uint64
-	batch   atomic.Uint64
+	// read, which can only make them expire early.
+	undated, batch atomic.Uint32
+
+	// queued says that someone waits. Whoever adds tokens without mu reads it
+	// afterwards, and unlock sets it before its last look, so one sees the other.
+	queued atomic.Bool
 
 	start   time.Time
 	maxWait time.Duration
+	flags   token.Flags
 	refusal lastRefusal
 
 	mu       sync.Mutex
@@ -66,7 +71,7 @@ type Elastic struct {
 }
 
 // maxBatch is the most tokens that go undated.
-const maxBatch = 256
+const maxBatch = 1024
 
 // NewElastic returns a quota with a balance of Tokens.
 func NewElastic(optFns ...func(*ElasticOptions)) *Elastic {
@@ -129,41 +134,44 @@ func (e *Elastic) reply(a answer, cost uint) (func() error, error) {
 	if !a.granted {
 		return nil, e.refusal.of(a.available, cost)
 	}
-	return token.Release((*elasticRefunds)(e), a.paid), nil
+	paid, released := a.paid, e.flags.New()
+	return func() error {
+		if !released.Swap(true) {
+			e.refund(paid)
+		}
+		return nil
+	}, nil
 }
 
-// elasticRefunds keeps Refund out of Elastic's own methods.
-type elasticRefunds Elastic
-
-func (r *elasticRefunds) Refund(amount uint) {
-	e := (*Elastic)(r)
-	e.lock()
-	defer e.unlock()
+// refund needs neither mu nor the clock. It ends at the same balance whether it comes
+// before or after the trickle and the expiry that are due.
+func (e *Elastic) refund(amount uint) {
 	e.bucket.Refund(amount)
+	if e.queued.Load() {
+		e.wake()
+	}
 }
 
 // AddTokens deposits v tokens, and raises the capacity by as many for one Window.
 // It never fails.
 func (e *Elastic) AddTokens(v uint) error {
-	if v > maxBatch || e.undated.Add(uint64(v)) > e.batch.Load() {
-		e.dateDeposit(v)
+	for {
+		undated := e.undated.Load()
+		if v > maxBatch || undated+uint32(v) > e.batch.Load() {
+			e.lock()
+			e.deposit(v)
+			e.unlock()
+			return nil
+		}
+		if e.undated.CompareAndSwap(undated, undated+uint32(v)) {
+			break
+		}
+		contend.Pause()
+	}
+	if e.queued.Load() {
+		e.wake()
 	}
 	return nil
-}
-
-// dateDeposit is the slow path of AddTokens.
-func (e *Elastic) dateDeposit(v uint) {
-	now := time.Since(e.start)
-	e.mu.Lock()
-	defer e.unlock()
-	older := e.undated.Swap(0)
-	if v <= maxBatch {
-		// v is in the count, unless another call has just dated it.
-		v = min(v, uint(older))
-		older -= uint64(v)
-	}
-	e.catchUp(uint(older), now)
-	e.deposit(v)
 }
 
 // Remaining returns the balance.
@@ -200,33 +208,48 @@ func (e *Elastic) SetEnabled(on bool) {
 // lock takes mu, and brings the quota up to the present.
 func (e *Elastic) lock() {
 	now := time.Since(e.start)
-	e.mu.Lock()
-	e.catchUp(uint(e.undated.Swap(0)), now)
+	contend.Lock(&e.mu)
+	e.catchUp(e.takeUndated(), now)
 	e.serve()
 }
 
 // unlock passes on to the waiters whatever changed under mu, and releases it.
 func (e *Elastic) unlock() {
 	if e.waiters.Len() > 0 {
-		// A deposit either sees this batch and comes for mu, or is in this swap.
-		e.batch.Store(0)
-		e.deposit(uint(e.undated.Swap(0)))
+		e.queued.Store(true)
+		e.deposit(e.takeUndated())
 		e.serve()
 	}
-	e.setAlarm()
-	if e.waiters.Len() == 0 {
-		e.batch.Store(e.batchSize())
+	if e.queued.Load() {
+		e.queued.Store(e.waiters.Len() > 0)
+		e.setAlarm()
+	}
+	if batch := e.batchSize(); batch != e.batch.Load() {
+		e.batch.Store(batch)
 	}
 	e.mu.Unlock()
 }
 
+// wake serves the waiters whose tokens have come.
+func (e *Elastic) wake() {
+	e.lock()
+	e.unlock()
+}
+
+func (e *Elastic) takeUndated() uint {
+	if e.undated.Load() == 0 { // a write would take the cache line from other cores
+		return 0
+	}
+	return uint(e.undated.Swap(0))
+}
+
 // batchSize keeps the undated deposits a small share of the recent ones, so that a
 // quiet client has every deposit dated exactly.
-func (e *Elastic) batchSize() uint64 {
+func (e *Elastic) batchSize() uint32 {
 	if e.savings.width == 0 {
 		return maxBatch
 	}
-	return uint64(min(e.savings.inCurrentSlot()/16, maxBatch))
+	return uint32(min(e.savings.inCurrentSlot()/16, maxBatch))
 }
 
 // catchUp books the deposits made since the last clock read, then lets time pass.
@@ -238,8 +261,7 @@ func (e *Elastic) catchUp(undated uint, now time.Duration) {
 		e.fit(0)
 	}
 	if e.trickle.Interval > 0 {
-		l := e.bucket.load()
-		e.bucket.Refund(uint(e.trickle.Advance(uint64(now-e.now), uint64(l.capacity-l.tokens))))
+		e.bucket.Refund(uint(e.trickle.Advance(uint64(now-e.now), uint64(e.bucket.load().room))))
 	}
 	e.now = now
 }

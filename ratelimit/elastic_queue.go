@@ -78,7 +78,9 @@ func (e *Elastic) setAlarm() {
 	cost := e.waiters.Front().Value.(*waiter).cost
 	wait := time.Duration(math.MaxInt64)
 	if e.trickle.Interval > 0 {
-		wait = saturate.Duration(e.trickle.Until(uint64(cost - e.bucket.Remaining())))
+		// A refund may have made up the difference just now; it is then about to wake.
+		short := cost - min(e.bucket.Remaining(), cost-1)
+		wait = saturate.Duration(e.trickle.Until(uint64(short)))
 	}
 	if cost > e.tokens {
 		wait = min(wait, e.savings.untilNextSlot(e.now))
@@ -87,8 +89,5 @@ func (e *Elastic) setAlarm() {
 		e.alarm.Reset(wait)
 		return
 	}
-	e.alarm = time.AfterFunc(wait, func() {
-		e.lock()
-		e.unlock()
-	})
+	e.alarm = time.AfterFunc(wait, e.wake)
 }

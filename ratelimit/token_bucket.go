@@ -5,7 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/retryquota/retryquota/internal/saturate"
+	"github.com/retryquota/retryquota/internal/contend"
 )
 
 // A TokenBucket holds up to a capacity of tokens. Time does not refill it: tokens
@@ -14,28 +14,43 @@ import (
 // It is safe for concurrent use, and each method takes effect at one instant.
 // The zero value is an empty bucket of capacity 0. It must not be copied.
 type TokenBucket struct {
-	// word is the whole state, capacity<<32 | tokens, so that one compare-and-swap
-	// changes both. It is wideWord when the capacity is too large for that. The
+	// word is the whole state, room<<32 | tokens, so that one compare-and-swap
+	// changes it. It is wideWord when the capacity is too large for that. The
 	// state is then in wide, and word enters and leaves wideWord only under mu.
 	word atomic.Uint64
 	mu   sync.Mutex
 	wide level
 }
 
+// wideWord would be a capacity above 32 bits, so no packed state equals it.
 const wideWord = math.MaxUint64
 
-// level is the state of a bucket. tokens never exceeds capacity.
-type level struct{ tokens, capacity uint }
+// level is the state of a bucket.
+type level struct{ tokens, room uint }
+
+func (l level) capacity() uint { return l.tokens + l.room }
+
+func (l level) minus(amount uint) (level, bool) {
+	if amount > l.tokens {
+		return l, false
+	}
+	return level{l.tokens - amount, l.room + amount}, true
+}
+
+func (l level) plus(amount uint) level {
+	amount = min(amount, l.room)
+	return level{l.tokens + amount, l.room - amount}
+}
 
 func (l level) pack() uint64 {
-	if uint64(l.capacity) >= math.MaxUint32 {
+	if uint64(l.capacity()) > math.MaxUint32 {
 		return wideWord
 	}
-	return uint64(l.capacity)<<32 | uint64(l.tokens)
+	return uint64(l.room)<<32 | uint64(l.tokens)
 }
 
 func unpack(word uint64) level {
-	return level{tokens: uint(uint32(word)), capacity: uint(word >> 32)}
+	return level{tokens: uint(uint32(word)), room: uint(word >> 32)}
 }
 
 // NewTokenBucket returns a full bucket.
@@ -48,45 +63,36 @@ func NewTokenBucket(capacity uint) *TokenBucket {
 // Retrieve takes amount tokens, or none if the bucket holds fewer.
 // It returns the tokens that are left, and whether it took any.
 func (b *TokenBucket) Retrieve(amount uint) (available uint, retrieved bool) {
-	for {
-		word := b.word.Load()
-		if word == wideWord {
-			return b.retrieveWide(amount)
+	for word := b.word.Load(); word != wideWord; word = b.word.Load() {
+		l, ok := unpack(word).minus(amount)
+		if !ok || b.word.CompareAndSwap(word, l.pack()) {
+			return l.tokens, ok
 		}
-		tokens := unpack(word).tokens
-		if amount > tokens {
-			return tokens, false
-		}
-		if b.word.CompareAndSwap(word, word-uint64(amount)) {
-			return tokens - amount, true
-		}
+		contend.Pause()
 	}
+	return b.update(func(l level) level {
+		l, retrieved = l.minus(amount)
+		return l
+	}).tokens, retrieved
 }
 
 // Refund adds amount tokens. Those above the capacity are dropped.
 func (b *TokenBucket) Refund(amount uint) {
-	for {
-		word := b.word.Load()
-		if word == wideWord {
-			b.update(func(l level) level { return level{l.tokens + min(amount, l.capacity-l.tokens), l.capacity} })
-			return
-		}
-		l := unpack(word)
-		// A healthy client's bucket is full. Writing nothing then keeps the
-		// cache line shared between cores.
-		if l.tokens == l.capacity || b.word.CompareAndSwap(word, word+uint64(min(amount, l.capacity-l.tokens))) {
-			return
-		}
+	// A healthy client's bucket has no room. Writing nothing then keeps its cache
+	// line shared between cores.
+	if b.word.Load() > math.MaxUint32 {
+		b.add(amount)
 	}
 }
 
-func (b *TokenBucket) retrieveWide(amount uint) (available uint, retrieved bool) {
-	return b.update(func(l level) level {
-		if retrieved = amount <= l.tokens; retrieved {
-			l.tokens -= amount
+func (b *TokenBucket) add(amount uint) {
+	for word := b.word.Load(); word != wideWord; word = b.word.Load() {
+		if b.word.CompareAndSwap(word, unpack(word).plus(amount).pack()) {
+			return
 		}
-		return l
-	}).tokens, retrieved
+		contend.Pause()
+	}
+	b.update(func(l level) level { return l.plus(amount) })
 }
 
 // Resize sets the capacity, reading 0 as 1, and returns the tokens that remain.
@@ -96,7 +102,7 @@ func (b *TokenBucket) Resize(size uint) uint {
 }
 
 // Capacity returns the most tokens that the bucket can hold.
-func (b *TokenBucket) Capacity() uint { return b.load().capacity }
+func (b *TokenBucket) Capacity() uint { return b.load().capacity() }
 
 // Remaining returns the tokens in the bucket.
 func (b *TokenBucket) Remaining() uint { return b.load().tokens }
@@ -104,7 +110,7 @@ func (b *TokenBucket) Remaining() uint { return b.load().tokens }
 // reshape sets the capacity and adds tokens, in one step.
 func (b *TokenBucket) reshape(capacity, add uint) level {
 	return b.update(func(l level) level {
-		return level{min(saturate.Add(l.tokens, add), capacity), capacity}
+		return level{room: capacity}.plus(l.tokens).plus(add)
 	})
 }
 

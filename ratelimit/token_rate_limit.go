@@ -12,6 +12,7 @@ import (
 // It is safe for concurrent use. The zero value refuses every cost above 0.
 type TokenRateLimit struct {
 	bucket  TokenBucket
+	flags   token.Flags
 	refusal lastRefusal
 }
 
@@ -34,7 +35,13 @@ func (l *TokenRateLimit) GetToken(ctx context.Context, cost uint) (func() error,
 	if available, ok := l.bucket.Retrieve(cost); !ok {
 		return nil, l.refusal.of(available, cost)
 	}
-	return token.Release(&l.bucket, cost), nil
+	released := l.flags.New()
+	return func() error {
+		if !released.Swap(true) {
+			l.bucket.Refund(cost)
+		}
+		return nil
+	}, nil
 }
 
 // AddTokens deposits v tokens, up to the quota's size. It never fails.

@@ -2,6 +2,7 @@ package retry
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 )
 
@@ -75,24 +76,20 @@ func (r *Standard) GetRetryToken(ctx context.Context, opErr error) (func(error) 
 		stop.omitLast = true
 		return nil, stop
 	}
-	return (&paidRetry{r: r, release: release}).settle, nil
+	return r.settleRetry(release), nil
 }
 
-type paidRetry struct {
-	r       *Standard
-	release func() error
-	settled bool
-}
-
-func (p *paidRetry) settle(err error) error {
-	if !p.settled && err == nil {
-		if p.release != nil {
-			_ = p.release()
+func (r *Standard) settleRetry(release func() error) func(error) error {
+	var settled atomic.Bool
+	return func(err error) error {
+		if !settled.Swap(true) && err == nil {
+			if release != nil {
+				_ = release()
+			}
+			r.refunded.Add(1)
 		}
-		p.r.refunded.Add(1)
+		return nil
 	}
-	p.settled = true
-	return nil
 }
 
 // RetryDelay returns the wait after the given attempt, counted from 1. It never

@@ -72,9 +72,12 @@ type StandardOptions struct {
 // aws.RetryerV2.
 type Standard struct {
 	opts StandardOptions
+	// plain says that a first attempt needs neither a timeout nor an event.
+	plain bool
 
 	// These serve the AWS SDK's loop; see sdk.go.
 	releaseAttempt func(error) error
+	_              [64]byte // keeps writes of refunded off the cache lines of opts
 	refunded       atomic.Int64
 }
 
@@ -109,7 +112,7 @@ func NewStandard(optFns ...func(*StandardOptions)) *Standard {
 	if reflect.ValueOf(o.Classify).Pointer() == reflect.ValueOf(Classify).Pointer() {
 		o.Classify = nil
 	}
-	r := &Standard{opts: o}
+	r := &Standard{opts: o, plain: o.AttemptTimeout == 0 && o.Observe == nil}
 	r.releaseAttempt = r.settleAttempt
 	return r
 }

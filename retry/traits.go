@@ -1,6 +1,7 @@
 package retry
 
 import (
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"io"
@@ -56,44 +57,32 @@ type covered struct{ byMark, byHint, byURL bool }
 // collect walks err's tree in the order that errors.As does.
 func (t *traits) collect(err error, above covered) {
 	for err != nil {
-		above = t.noteType(err, above)
-		t.noteMethods(err)
-		if e, ok := err.(hintedError); ok && !above.byHint {
-			t.hint, above.byHint = max(t.hint, e.RetryAfter()), true
+		// One switch rules out many methods for the price of one type assertion.
+		switch err.(type) {
+		case retryableError, canceledError, connectionError, temporaryError, timeoutError, hintedError:
+			above = t.noteType(err, above)
+			above = t.noteAdvice(err, above)
+			t.noteAnswer(err)
+		case statusError, codedError:
+			t.noteAnswer(err)
+		default:
+			t.notePlain(err, above)
 		}
 		switch e := err.(type) {
+		case interface{ Unwrap() error }:
+			err = e.Unwrap()
 		case interface{ Unwrap() []error }:
 			for _, inner := range e.Unwrap() {
 				t.collect(inner, above)
 			}
 			return
-		case interface{ Unwrap() error }:
-			t.collectHidden(err, above)
-			err = e.Unwrap()
 		default:
-			t.collectHidden(err, above)
 			return
 		}
 	}
 }
 
-// collectHidden visits an error that err shows only through an As method, as
-// multi-error packages do with their members. The AWS SDK's response errors have
-// such a method too, but answer for themselves.
-func (t *traits) collectHidden(err error, above covered) {
-	e, ok := err.(interface{ As(any) bool })
-	if !ok {
-		return
-	}
-	if _, ok := err.(statusError); ok {
-		return
-	}
-	var hidden error
-	if e.As(&hidden) && reflect.TypeOf(hidden) != reflect.TypeOf(err) {
-		t.collect(hidden, above)
-	}
-}
-
+// noteType notes the types that have one of noteAdvice's methods.
 func (t *traits) noteType(err error, above covered) covered {
 	switch e := err.(type) {
 	case *marked:
@@ -106,35 +95,20 @@ func (t *traits) noteType(err error, above covered) covered {
 			t.stop = e
 		}
 		above.byMark = true
-	case *attachedError:
-		if t.call == nil {
-			t.call = e.call
-		}
 	case *url.Error:
-		if t.url == nil {
-			t.url = e
-		}
-		above.byURL = true
+		t.url, above.byURL = cmp.Or(t.url, e), true
 	case *net.OpError:
-		if t.op == nil {
-			t.op = e
-		}
+		t.op = cmp.Or(t.op, e)
 	case *net.DNSError:
-		if t.dns == nil {
-			t.dns = e
-		}
-	case *tls.CertificateVerificationError, x509.UnknownAuthorityError, x509.HostnameError, x509.CertificateInvalidError:
-		t.badCertificate = true
+		t.dns = cmp.Or(t.dns, e)
 	case retryquota.QuotaExceededError:
 		t.gaveUp = true
-	default:
-		t.eofInURL = t.eofInURL || above.byURL && (err == io.EOF || err == io.ErrUnexpectedEOF)
-		t.gaveUp = t.gaveUp || isSDKGiveUp(err)
 	}
 	return above
 }
 
-func (t *traits) noteMethods(err error) {
+// noteAdvice notes what err says about retrying it.
+func (t *traits) noteAdvice(err error, above covered) covered {
 	if e, ok := err.(retryableError); ok && t.retryable == nil {
 		t.retryable = e
 	}
@@ -150,14 +124,43 @@ func (t *traits) noteMethods(err error) {
 	if e, ok := err.(timeoutError); ok && t.timeout == nil {
 		t.timeout = e
 	}
+	if e, ok := err.(hintedError); ok && !above.byHint {
+		t.hint, above.byHint = max(t.hint, e.RetryAfter()), true
+	}
+	return above
+}
+
+// noteAnswer notes what err holds of a service's answer.
+func (t *traits) noteAnswer(err error) {
 	if e, ok := err.(statusError); ok && t.status == nil {
 		t.status = e
 	}
-	if e, ok := err.(codedError); ok && t.code == nil {
-		t.code = e
+	if e, ok := err.(codedError); ok {
+		if t.code == nil {
+			t.code = e
+		}
+		if e, ok := err.(smithy.APIError); ok && t.api == nil {
+			t.api = e
+		}
 	}
-	if e, ok := err.(smithy.APIError); ok && t.api == nil {
-		t.api = e
+}
+
+// notePlain notes an error that has no method to tell it by.
+func (t *traits) notePlain(err error, above covered) {
+	switch e := err.(type) {
+	case *attachedError:
+		t.call = cmp.Or(t.call, e.call)
+	case *tls.CertificateVerificationError, x509.UnknownAuthorityError, x509.HostnameError, x509.CertificateInvalidError:
+		t.badCertificate = true
+	case interface{ As(any) bool }:
+		// Multi-error packages show a member only this way.
+		var hidden error
+		if e.As(&hidden) && reflect.TypeOf(hidden) != reflect.TypeOf(err) {
+			t.collect(hidden, above)
+		}
+	default:
+		t.eofInURL = t.eofInURL || above.byURL && (err == io.EOF || err == io.ErrUnexpectedEOF)
+		t.gaveUp = t.gaveUp || isSDKGiveUp(err)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"math/bits"
+	"slices"
 	"strconv"
 	"time"
 
@@ -19,11 +20,22 @@ const maxBuckets = 20
 // The zero value is an unused key. It is not safe for concurrent use, and copies
 // share memory.
 type Counts struct {
-	bucket  int64    // the newest that has been seen
-	current uint64   // the count in it
-	past    []uint64 // in those before it, newest first; nil until there is one
-	pastSum uint64
+	// Most decisions need only these two, and a MemoryStore is as fast as Counts is small.
+	bucket int64  // the newest that has been seen
+	total  uint64 // in that one and the earlier ones, modulo 2^64
+
+	earlier *[]uint64 // the counts before the newest, newest first; nil until there is one
 }
+
+func (c *Counts) past() []uint64 {
+	if c.earlier == nil {
+		return nil
+	}
+	return *c.earlier
+}
+
+// current returns the count in the newest bucket.
+func (c *Counts) current() uint64 { return c.total - sum(c.past()) }
 
 // Take decides req at the time now, and counts it if it is allowed. A time that has
 // gone back is read as the start of the newest bucket, which frees nothing.
@@ -45,36 +57,38 @@ func (c *Counts) take(s shape, limit, cost uint64, now int64) Decision {
 		c.slide(s, now/s.width)
 		into = now % s.width
 	}
-	old := c.pastSum
-	if s.weighted && old > 0 && into > 0 {
-		hi, lo := bits.Mul64(old, uint64(s.width-into))
-		old, _ = bits.Div64(hi, lo, uint64(s.width))
+	count := c.total
+	if s.weighted {
+		hi, lo := bits.Mul64(sum(c.past()), uint64(s.width-max(into, 0)))
+		faded, _ := bits.Div64(hi, lo, uint64(s.width))
+		count = saturate.Add(c.current(), faded)
 	}
-	count := saturate.Add(c.current, old)
 	if cost > limit || count > limit-cost {
 		wait := c.roomAt(s, limit-min(cost, limit)) - into
 		return Decision{Remaining: uint(limit - min(count, limit)), RetryAfter: time.Duration(wait)}
 	}
-	c.current += cost
+	c.total += cost
 	return Decision{Allowed: true, Remaining: uint(limit - count - cost)}
 }
 
 // slide makes bucket the newest.
 func (c *Counts) slide(s shape, bucket int64) {
-	steps := int(min(bucket-c.bucket, int64(s.n)+1))
+	steps, current, past := bucket-c.bucket, c.current(), c.past()
 	c.bucket = bucket
-	if c.past == nil && (c.current == 0 || steps > s.n) {
-		c.current = 0
+	if steps > int64(s.n) || c.total == 0 && current == 0 {
+		clear(past)
+		c.total = 0
 		return
 	}
-	c.past = append(c.past, make([]uint64, max(s.n-len(c.past), 0))...)[:s.n]
-	kept := min(steps, s.n)
-	copy(c.past[kept:], c.past)
-	clear(c.past[:kept])
-	if steps <= s.n {
-		c.past[steps-1] = c.current
+	if len(past) != s.n {
+		grown := make([]uint64, s.n)
+		copy(grown, past)
+		c.earlier, past = &grown, grown
 	}
-	c.current, c.pastSum = 0, sum(c.past)
+	copy(past[steps:], past)
+	clear(past[:steps])
+	past[steps-1] = current
+	c.total = sum(past)
 }
 
 func sum(counts []uint64) (total uint64) {
@@ -87,10 +101,10 @@ func sum(counts []uint64) (total uint64) {
 // roomAt returns when the count will have sunk to most, from the start of the newest
 // bucket. Counting from the newest, the first bucket that does not fit must go.
 func (c *Counts) roomAt(s shape, most uint64) int64 {
-	age, blocking := 0, c.current
-	for blocking <= most && age < len(c.past) {
+	age, blocking, past := 0, c.current(), c.past()
+	for blocking <= most && age < len(past) {
 		most -= blocking
-		blocking = c.past[age]
+		blocking = past[age]
 		age++
 	}
 	gone := int64(s.n+1-age) * s.width
@@ -113,12 +127,12 @@ var errNotCounts = errors.New("window: the value is not in the format " + counts
 // the sum of the earlier counts, and those counts from newest to oldest, with one
 // space between each. Zeros at the end are left out. It never fails.
 func (c *Counts) MarshalText() ([]byte, error) {
-	past := c.past
+	past := c.past()
 	for len(past) > 0 && past[len(past)-1] == 0 {
 		past = past[:len(past)-1]
 	}
 	text := append(make([]byte, 0, 48+4*len(past)), countsTag...)
-	for _, numbers := range [][]uint64{{uint64(c.bucket), c.current, c.pastSum}, past} {
+	for _, numbers := range [][]uint64{{uint64(c.bucket), c.current(), sum(past)}, past} {
 		for _, n := range numbers {
 			text = strconv.AppendUint(append(text, ' '), n, 10)
 		}
@@ -143,6 +157,10 @@ func (c *Counts) UnmarshalText(text []byte) error {
 	if len(numbers) < 3 || int64(numbers[0]) < 0 || numbers[2] != sum(numbers[3:]) {
 		return errNotCounts
 	}
-	*c = Counts{bucket: int64(numbers[0]), current: numbers[1], pastSum: numbers[2], past: append([]uint64(nil), numbers[3:]...)}
+	*c = Counts{bucket: int64(numbers[0]), total: numbers[1] + numbers[2]}
+	if len(numbers) > 3 {
+		past := slices.Clone(numbers[3:])
+		c.earlier = &past
+	}
 	return nil
 }

@@ -99,7 +99,9 @@ func New(store Store, limit uint, per time.Duration, optFns ...func(*Options)) (
 		l.local = store.table(l.rule)
 	default:
 		l.guard = guard.New(max(o.StoreTimeout, 0), cmp.Or(o.Logger, slog.Default()))
-		l.local = NewMemoryStore().table(l.rule)
+		if o.FallbackLimit != math.MaxUint {
+			l.local = NewMemoryStore().table(l.rule)
+		}
 	}
 	return l, nil
 }

@@ -4,10 +4,11 @@ import (
 	"context"
 	"hash/maphash"
 	"math"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/retryquota/retryquota/internal/contend"
 )
 
 // A MemoryStore is a [Store] for one process. It has no goroutine: a key that has
@@ -18,7 +19,7 @@ import (
 type MemoryStore struct {
 	start     time.Time
 	startUnix int64
-	seed      maphash.Seed
+	seeds     [2]maphash.Seed
 
 	nextSweep atomic.Int64 // the earliest of the tables'
 
@@ -31,28 +32,30 @@ type tableKey struct {
 	weighted bool
 }
 
+const shardBits = 7
+
 // A table holds the keys of one kind of window.
 type table struct {
 	store     *MemoryStore
 	shape     shape
 	ttl       int64
 	nextSweep int64 // guarded by store.mu
-	shards    [64]shard
+	shards    [1 << shardBits]shard
 }
 
 // A shard keeps its keys in two generations. Each use moves a key to young, and each
-// sweep drops old whole, which takes no time and gives the map's memory back too.
+// sweep drops old whole, which takes no time and gives its memory back too.
 type shard struct {
 	mu         sync.Mutex
-	young, old map[string]*Counts
+	young, old generation
 	lastUse    int64
-	_          [32]byte // one shard to a cache line
+	_          [48]byte // a shard fills two cache lines
 }
 
 // NewMemoryStore returns an empty store.
 func NewMemoryStore() *MemoryStore {
 	now := time.Now()
-	return &MemoryStore{start: now, startUnix: now.UnixNano(), seed: maphash.MakeSeed(), tables: map[tableKey]*table{}}
+	return &MemoryStore{start: now, startUnix: now.UnixNano(), seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}, tables: map[tableKey]*table{}}
 }
 
 // Take implements [Store]. It never fails.
@@ -80,29 +83,18 @@ func (t *table) take(key string, limit, cost uint) Decision {
 	if now >= s.nextSweep.Load() {
 		s.sweep(now)
 	}
-	sh := &t.shards[maphash.String(s.seed, key)%uint64(len(t.shards))]
-	sh.mu.Lock()
-	counts := sh.young[key]
+	id := keyID{maphash.String(s.seeds[0], key), maphash.String(s.seeds[1], key) | 1}
+	sh := &t.shards[id[1]>>(64-shardBits)]
+	contend.Lock(&sh.mu)
+	counts := sh.young.find(id)
 	if counts == nil {
-		counts = sh.adopt(key)
+		counts = sh.young.add(id, sh.old.find(id))
 	}
 	// The clock was read before the lock, perhaps long before.
 	sh.lastUse = max(sh.lastUse, now)
 	d := counts.take(t.shape, uint64(limit), uint64(cost), sh.lastUse)
 	sh.mu.Unlock()
 	return d
-}
-
-func (sh *shard) adopt(key string) *Counts {
-	counts := sh.old[key]
-	if counts == nil {
-		counts = new(Counts)
-	}
-	if sh.young == nil {
-		sh.young = map[string]*Counts{}
-	}
-	sh.young[strings.Clone(key)] = counts // key may be a part of something large
-	return counts
 }
 
 // sweep ages the tables that are due. A key in old was last used before the previous
@@ -127,8 +119,8 @@ func (t *table) sweep(now int64) {
 	for i := range t.shards {
 		sh := &t.shards[i]
 		sh.mu.Lock()
-		if sh.old, sh.young = sh.young, nil; now-sh.lastUse >= t.ttl {
-			sh.old = nil
+		if sh.old, sh.young = sh.young, (generation{}); now-sh.lastUse >= t.ttl {
+			sh.old = generation{}
 		}
 		sh.lastUse = max(sh.lastUse, now)
 		latest = max(latest, sh.lastUse)

@@ -1,38 +1,40 @@
-// Package token has what every quota's GetToken returns.
+// Package token has the parts that every quota's GetToken is made of.
 package token
 
 import (
-	"sync"
 	"sync/atomic"
+
+	"github.com/retryquota/retryquota/internal/contend"
 )
 
-// A Refunder takes tokens back.
-type Refunder interface{ Refund(amount uint) }
+// Flags hands out the flags by which release funcs know that they have been called.
+// They come in blocks, since a variable for each func would double its allocations.
+// None is used twice: a func may be called again at any time.
+//
+// The zero value is ready, and is safe for concurrent use.
+type Flags struct{ block atomic.Pointer[block] }
 
-// A ticket counts the releases made with it. A release func remembers the count
-// it was issued at, so it is void for good once the count moves on, and the
-// ticket can serve another. A flag for each func would be a second allocation.
-type ticket struct {
-	releases atomic.Uint64
-	to       Refunder
-	cost     uint
+type block struct {
+	used  atomic.Uint32
+	flags [127]atomic.Bool
 }
 
-var tickets = sync.Pool{New: func() any { return new(ticket) }}
-
-// Release returns a func that refunds cost the first time it is called.
-func Release(to Refunder, cost uint) func() error {
-	t := tickets.Get().(*ticket)
-	t.to, t.cost = to, cost
-	issued := t.releases.Load()
-	return func() error {
-		if t.releases.CompareAndSwap(issued, issued+1) {
-			t.to.Refund(t.cost)
-			t.to = nil
-			tickets.Put(t)
+// New returns a false flag that nobody else has.
+func (f *Flags) New() *atomic.Bool {
+	for b := f.block.Load(); b != nil; b = f.block.Load() {
+		used := b.used.Load()
+		if used == uint32(len(b.flags)) {
+			break
 		}
-		return nil
+		if b.used.CompareAndSwap(used, used+1) {
+			return &b.flags[used]
+		}
+		contend.Pause()
 	}
+	b := new(block)
+	b.used.Store(1)
+	f.block.Store(b)
+	return &b.flags[0]
 }
 
 // Free is the release func of a token that cost nothing.

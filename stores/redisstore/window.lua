@@ -1,0 +1,68 @@
+-- Counts the costs that fit in a window, in order. This is the admission rule of
+-- window.Counts, on the same stored form. It returns the time and the value that it
+-- found, from which Counts works out each caller's decision.
+--
+-- ARGV: buckets in a window, their width in microseconds, limit, costs...
+-- A window of one bucket is weighted. Text becomes a number by + 0, which is a little
+-- quicker than tonumber.
+
+local found = redis.pcall('GET', KEYS[1])
+local bucket, current, earlier, past = 0, 0, 0, ''
+if found then
+  if found.err then return 'foreign' end
+  bucket, current, earlier, past = found:match('^rqw1 (%d+) (%d+) (%d+)([ %d]*)$')
+  if not bucket then return 'foreign' end
+  bucket, current, earlier = bucket + 0, current + 0, earlier + 0
+end
+
+local n, width = ARGV[1] + 0, ARGV[2] + 0
+local time = redis.call('TIME')
+local now = time[1] * 1000000 + time[2]
+
+local steps = (now - now % width) / width - bucket
+if steps > n then
+  bucket, current, earlier, past = bucket + steps, 0, 0, ''
+elseif steps > 0 then
+  local counts = {}
+  for i = 1, steps - 1 do counts[i] = '0' end
+  for count in string.gmatch(string.format('%d', current) .. past, '%d+') do
+    if #counts < n then counts[#counts + 1] = count end
+  end
+  while counts[#counts] == '0' do counts[#counts] = nil end
+  bucket, current, earlier, past = bucket + steps, 0, 0, ''
+  for _, count in ipairs(counts) do
+    earlier, past = earlier + count, past .. ' ' .. count
+  end
+end
+
+local weighed, into = earlier, now - bucket * width
+if n == 1 and into > 0 then
+  -- earlier * overlap / width, one bit of earlier at a time where the product is
+  -- too large for Lua's numbers.
+  local overlap = width - into
+  weighed = math.floor(earlier * overlap / width)
+  if earlier * overlap >= 2 ^ 53 then
+    local rest = 0
+    weighed = 0
+    for bit = 52, 0, -1 do
+      rest = 2 * rest + math.floor(earlier / 2 ^ bit) % 2 * overlap
+      weighed, rest = 2 * weighed + math.floor(rest / width), rest % width
+    end
+  end
+end
+
+local room, taken = ARGV[3] - current - weighed, 0
+for i = 4, #ARGV do
+  local cost = ARGV[i] + 0
+  if taken + cost <= room then taken = taken + cost end
+end
+
+if taken > 0 then
+  local value = string.format('rqw1 %d %d %d%s', bucket, current + taken, earlier, past)
+  if found and steps <= 0 then
+    redis.call('SET', KEYS[1], value, 'KEEPTTL')
+  else
+    redis.call('SET', KEYS[1], value, 'PX', string.format('%d', ((n + 1) * width - into) / 1000 + 2))
+  end
+end
+return time[1] .. ' ' .. time[2] .. ' ' .. (found or '')
