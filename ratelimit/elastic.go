@@ -243,13 +243,13 @@ func (e *Elastic) takeUndated() uint {
 	return uint(e.undated.Swap(0))
 }
 
-// batchSize keeps the undated deposits a small share of the recent ones, so that a
-// quiet client has every deposit dated exactly.
+// batchSize keeps the undated deposits below a thousandth of the recent ones. Only a
+// client so busy that clock reads would matter has any.
 func (e *Elastic) batchSize() uint32 {
 	if e.savings.width == 0 {
 		return maxBatch
 	}
-	return uint32(min(e.savings.inCurrentSlot()/16, maxBatch))
+	return uint32(min(e.savings.inCurrentSlot()/1024, maxBatch))
 }
 
 // catchUp books the deposits made since the last clock read, then lets time pass.

@@ -1,0 +1,69 @@
+package retryhttp_test
+
+import (
+	"fmt"
+	"net/http"
+	"runtime"
+	"slices"
+	"testing"
+	"testing/synctest"
+
+	"github.com/retryquota/retryquota/retry"
+	"github.com/retryquota/retryquota/retryhttp"
+)
+
+func visit(t *testing.T, transport http.RoundTripper, url string) retry.Reason {
+	req, _ := http.NewRequestWithContext(t.Context(), "GET", url, nil)
+	return reasonOf(send(&http.Client{Transport: transport}, req).err)
+}
+
+func TestHostSpellings(t *testing.T) {
+	var hosts []string
+	transport := retryhttp.NewTransport(roundTripFunc(func(*http.Request) (*http.Response, error) {
+		return &http.Response{StatusCode: 200}, nil
+	}), func(o *retryhttp.Options) {
+		o.Retryer = func(host string) *retry.Standard { hosts = append(hosts, host); return nil }
+	})
+	for _, url := range []string{
+		"https://A.test", "https://a.test", "https://a.test:443", "HTTPS://ann:pw@a.test./x", "https://a.test:",
+		"https://a.test:8443", "http://b.test:80", "http://b.test", "http://[::1]:80", "http://[::1]", "http://[::1]:81",
+	} {
+		visit(t, transport, url)
+	}
+	if want := []string{"a.test", "a.test:8443", "b.test", "[::1]", "[::1]:81"}; !slices.Equal(hosts, want) {
+		t.Errorf("retryers were made for %q, want %q", hosts, want)
+	}
+}
+
+func TestCrawlKeepsMemoryBoundedAndFailingHostsDrained(t *testing.T) {
+	heap := func() int64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc)
+	}
+	for _, crawled := range []int{200, 503} {
+		synctest.Test(t, func(t *testing.T) {
+			transport := retryhttp.NewTransport(roundTripFunc(func(r *http.Request) (*http.Response, error) {
+				if r.URL.Host == "down.test" {
+					return &http.Response{StatusCode: 503}, nil
+				}
+				return &http.Response{StatusCode: crawled}, nil
+			}), func(o *retryhttp.Options) {
+				o.Retryer = func(string) *retry.Standard { return retry.NewStandard(noBackoff) }
+			})
+			for visit(t, transport, "http://down.test") != retry.QuotaExceeded {
+			}
+			before := heap()
+			for i := range 100_000 {
+				visit(t, transport, fmt.Sprintf("http://host%d.test", i))
+			}
+			if grown := heap() - before; grown > 8<<20 {
+				t.Errorf("the heap grew by %d bytes", grown)
+			}
+			if got := visit(t, transport, "http://down.test"); got != retry.QuotaExceeded {
+				t.Errorf("after a crawl of hosts that answer %d, the failing host stops for %v", crawled, got)
+			}
+		})
+	}
+}

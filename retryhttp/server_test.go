@@ -1,0 +1,160 @@
+package retryhttp_test
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/retryquota/retryquota/ratelimit"
+	"github.com/retryquota/retryquota/retry"
+	"github.com/retryquota/retryquota/retryhttp"
+)
+
+// A site is a loopback server, and a client of it that retries without backoff.
+type site struct {
+	*httptest.Server
+	t               *testing.T
+	base            *http.Transport
+	client          *http.Client
+	quota           *ratelimit.TokenRateLimit
+	requests, conns atomic.Int64
+
+	mu     sync.Mutex
+	events []retry.Event
+	// onEvent, if set, is called with each event.
+	onEvent func(retry.Event)
+}
+
+// A handler is told which request it has, from 1.
+type handler func(n int, w http.ResponseWriter, r *http.Request)
+
+type serveFunc func(handler, ...func(*retry.StandardOptions)) *site
+
+// bothProtocols runs test over HTTP/1.1 and over HTTP/2, both with TLS.
+func bothProtocols(t *testing.T, test func(*testing.T, serveFunc)) {
+	for name, http2 := range map[string]bool{"HTTP1": false, "HTTP2": true} {
+		t.Run(name, func(t *testing.T) {
+			test(t, func(h handler, optFns ...func(*retry.StandardOptions)) *site { return newSite(t, http2, h, optFns...) })
+		})
+	}
+}
+
+func newSite(t *testing.T, http2 bool, h handler, optFns ...func(*retry.StandardOptions)) *site {
+	s := &site{t: t, quota: ratelimit.NewTokenRateLimit(500)}
+	s.Server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if (r.ProtoMajor == 2) != http2 {
+			t.Errorf("the request came by %s", r.Proto)
+		}
+		h(int(s.requests.Add(1)), w, r)
+	}))
+	s.EnableHTTP2, s.Config.ErrorLog = http2, log.New(io.Discard, "", 0)
+	s.Config.ConnState = func(_ net.Conn, state http.ConnState) {
+		if state == http.StateNew {
+			s.conns.Add(1)
+		}
+	}
+	s.StartTLS()
+	t.Cleanup(s.Close)
+
+	s.base = s.Client().Transport.(*http.Transport)
+	s.client = &http.Client{Transport: retryhttp.NewTransport(s.base, func(o *retryhttp.Options) {
+		o.Retryer = func(string) *retry.Standard {
+			return retry.NewStandard(append([]func(*retry.StandardOptions){noBackoff, s.watch}, optFns...)...)
+		}
+	})}
+	return s
+}
+
+func noBackoff(o *retry.StandardOptions) { o.BaseDelay, o.ThrottleBaseDelay = 0, 0 }
+
+func (s *site) watch(o *retry.StandardOptions) {
+	o.RateLimiter = s.quota
+	o.Observe = func(_ context.Context, e retry.Event) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.events = append(s.events, e); s.onEvent != nil {
+			s.onEvent(e)
+		}
+	}
+}
+
+// statuses answers with each code in turn, and then with the last for good.
+func statuses(codes ...int) handler {
+	return func(n int, w http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		code := codes[min(n, len(codes))-1]
+		w.WriteHeader(code)
+		_, _ = io.WriteString(w, http.StatusText(code))
+	}
+}
+
+// cut reads the request, and then drops the connection or resets the stream.
+func cut(_ int, _ http.ResponseWriter, r *http.Request) {
+	_, _ = io.Copy(io.Discard, r.Body)
+	panic(http.ErrAbortHandler)
+}
+
+func (s *site) request(method string, body io.Reader) *http.Request {
+	req, err := http.NewRequestWithContext(s.t.Context(), method, s.URL, body)
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	return req
+}
+
+// An outcome is a call's, with its body read.
+type outcome struct {
+	status int
+	body   string
+	err    error // the call's, or else what Stopped says
+}
+
+func send(client *http.Client, req *http.Request) outcome {
+	resp, err := client.Do(req)
+	if err != nil {
+		return outcome{err: err}
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	return outcome{resp.StatusCode, string(body), errors.Join(err, retryhttp.Stopped(resp))}
+}
+
+func (s *site) get() outcome { return send(s.client, s.request(http.MethodGet, nil)) }
+
+func reasonOf(err error) retry.Reason {
+	var stop *retry.Error
+	if errors.As(err, &stop) {
+		return stop.Reason
+	}
+	return 0
+}
+
+// want checks a call's outcome. A status of 0 means an error.
+func (s *site) want(got outcome, status int, reason retry.Reason, requests int64) {
+	s.t.Helper()
+	unexpected := status != 0 && reason == 0 && got.err != nil
+	if got.status != status || reasonOf(got.err) != reason || s.requests.Load() != requests || unexpected {
+		s.t.Errorf("got %d (%v) after %d requests, want %d (%v) after %d", got.status, got.err, s.requests.Load(), status, reason, requests)
+	}
+}
+
+type roundTripFunc func(*http.Request) (*http.Response, error)
+
+func (f roundTripFunc) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+func await(t *testing.T, what string, done <-chan struct{}) {
+	t.Helper()
+	select {
+	case <-done:
+	case <-time.After(30 * time.Second):
+		t.Errorf("gave up waiting for %s", what)
+	}
+}

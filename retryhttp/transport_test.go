@@ -1,0 +1,383 @@
+package retryhttp_test
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/retryquota/retryquota/retry"
+	"github.com/retryquota/retryquota/retryhttp"
+)
+
+func TestWhatIsRetried(t *testing.T) {
+	bothProtocols(t, func(t *testing.T, serve serveFunc) {
+		for _, tt := range []struct {
+			method, key string
+			handler     handler
+			status      int
+			reason      retry.Reason
+			requests    int64
+			balance     uint
+		}{
+			{"GET", "", statuses(503, 503, 200), 200, 0, 3, 486},
+			{"GET", "", statuses(408), 408, 0, 1, 500},
+			{"GET", "", statuses(501), 501, 0, 1, 500},
+			{"GET", "", statuses(404), 404, 0, 1, 500},
+			{"GET", "", statuses(503, 404), 404, 0, 2, 500},
+			{"GET", "", statuses(429), 429, retry.AttemptsSpent, 3, 490},
+			{"DELETE", "", statuses(502), 502, retry.AttemptsSpent, 3, 472},
+			{"PUT", "", cut, 0, retry.AttemptsSpent, 3, 472},
+			{"POST", "", statuses(500), 500, retry.NotReplayable, 1, 500},
+			{"PATCH", "", statuses(503), 503, retry.NotReplayable, 1, 500},
+			{"POST", "", cut, 0, retry.NotReplayable, 1, 500},
+			{"PATCH", "", cut, 0, retry.NotReplayable, 1, 500},
+			{"POST", "", statuses(429, 200), 200, 0, 2, 500},
+			{"POST", "Idempotency-Key", statuses(500, 200), 200, 0, 2, 500},
+			{"POST", "idempotency-key", statuses(500, 200), 200, 0, 2, 500},
+			{"PATCH", "X-Idempotency-Key", cut, 0, retry.AttemptsSpent, 3, 472},
+		} {
+			s := serve(tt.handler)
+			s.client.Timeout = time.Minute // which wraps the body
+			req := s.request(tt.method, strings.NewReader("payload"))
+			if tt.key != "" {
+				req.Header[tt.key] = []string{"k"}
+			}
+			got := send(s.client, req)
+			s.want(got, tt.status, tt.reason, tt.requests)
+			if got.body != http.StatusText(tt.status) || s.quota.Remaining() != tt.balance || tt.status != 0 && s.conns.Load() != 1 {
+				t.Errorf("%+v: body %q, %d tokens, %d connections", tt, got.body, s.quota.Remaining(), s.conns.Load())
+			}
+		}
+	})
+}
+
+func TestOutageIsContainedToItsHost(t *testing.T) {
+	bothProtocols(t, func(t *testing.T, serve serveFunc) {
+		down, blip := serve(statuses(503)), serve(statuses(503, 200))
+		down.base.MaxConnsPerHost = 20
+		client := &http.Client{Transport: retryhttp.NewTransport(down.base)}
+		var wg sync.WaitGroup
+		for range 1000 {
+			wg.Go(func() {
+				if got := send(client, down.request("GET", nil)); got.status != 503 || got.body != "Service Unavailable" {
+					t.Errorf("got %+v", got)
+				}
+			})
+		}
+		wg.Wait()
+		if n := down.requests.Load(); n < 1035 || n > 1040 {
+			t.Errorf("%d requests, want 1035 to 1040", n)
+		}
+		blip.want(send(client, blip.request("GET", nil)), 200, 0, 2)
+	})
+}
+
+func TestPostWithoutAConnectionIsRetried(t *testing.T) {
+	bothProtocols(t, func(t *testing.T, serve serveFunc) {
+		s := serve(func(_ int, w http.ResponseWriter, r *http.Request) { _, _ = io.Copy(w, r.Body) })
+		var dials atomic.Int64
+		s.base.DialContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
+			switch dials.Add(1) {
+			case 1:
+				return nil, &net.OpError{Op: "dial", Err: errors.New("connection refused")}
+			case 2: // cut during the TLS handshake
+				client, server := net.Pipe()
+				return client, server.Close()
+			}
+			return new(net.Dialer).DialContext(ctx, network, addr)
+		}
+		got := send(s.client, s.request("POST", io.MultiReader(strings.NewReader("a stream"))))
+		if s.want(got, 200, 0, 1); got.body != "a stream" {
+			t.Errorf("the server got %q", got.body)
+		}
+	})
+}
+
+func TestHopelessRequestsGetOneAttempt(t *testing.T) {
+	bothProtocols(t, func(t *testing.T, serve serveFunc) {
+		errDisk := errors.New("connection reset while reading the disk")
+		failing := func() (io.ReadCloser, error) {
+			return io.NopCloser(readerFunc(func([]byte) (int, error) { return 0, errDisk })), nil
+		}
+		for name, spoil := range map[string]func(*site, *http.Request){
+			"an untrusted certificate": func(s *site, _ *http.Request) { s.base.TLSClientConfig = &tls.Config{} },
+			"a name that does not exist": func(s *site, _ *http.Request) {
+				s.base.DialContext = func(context.Context, string, string) (net.Conn, error) {
+					return nil, &net.OpError{Op: "dial", Err: &net.DNSError{IsNotFound: true}}
+				}
+			},
+			"a bad scheme":          func(_ *site, r *http.Request) { r.URL.Scheme = "gopher" },
+			"no host":               func(_ *site, r *http.Request) { r.URL.Host = "" },
+			"a bad header":          func(_ *site, r *http.Request) { r.Header.Set("A", "b\n") },
+			"a bad header name":     func(_ *site, r *http.Request) { r.Header["a b"] = []string{"c"} },
+			"a bad method":          func(_ *site, r *http.Request) { r.Method = "G T" },
+			"a body above its size": func(_ *site, r *http.Request) { r.ContentLength = 2 },
+			"a body that fails":     func(_ *site, r *http.Request) { r.Body, _ = failing(); r.GetBody = failing },
+			"a stream that fails":   func(_ *site, r *http.Request) { r.Body, _ = failing(); r.GetBody = nil },
+		} {
+			s := serve(statuses(200))
+			req := s.request("PUT", strings.NewReader("payload"))
+			spoil(s, req)
+			if got := send(s.client, req); got.err == nil || reasonOf(got.err) != 0 || len(s.events) != 1 || s.events[0].Outcome != retry.Failed {
+				t.Errorf("%s: %v, with events %+v", name, got.err, s.events)
+			}
+		}
+	})
+}
+
+func TestErrorBodiesDoNotBlock(t *testing.T) {
+	bothProtocols(t, func(t *testing.T, serve serveFunc) {
+		for name, write := range map[string]func(http.ResponseWriter, *http.Request){
+			"small": func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "busy") },
+			"stalled": func(w http.ResponseWriter, r *http.Request) {
+				w.(http.Flusher).Flush()
+				<-r.Context().Done()
+			},
+			"endless": func(w http.ResponseWriter, _ *http.Request) {
+				for err := error(nil); err == nil; {
+					_, err = w.Write(make([]byte, 4096))
+				}
+			},
+		} {
+			var handlers sync.WaitGroup
+			s := serve(func(n int, w http.ResponseWriter, r *http.Request) {
+				if n%3 != 0 {
+					defer handlers.Done()
+					w.WriteHeader(503)
+					write(w, r)
+				}
+			})
+			s.base.MaxConnsPerHost = 1
+			for call := range int64(2) { // the second needs the first to have freed the connection
+				handlers.Add(2)
+				s.want(s.get(), 200, 0, 3*(call+1))
+			}
+			ended := make(chan struct{})
+			go func() { handlers.Wait(); close(ended) }()
+			await(t, "the "+name+" bodies to be closed", ended)
+		}
+	})
+}
+
+func TestConnectionIsFreeDuringBackoff(t *testing.T) {
+	s := newSite(t, false, statuses(503, 200))
+	s.base.MaxConnsPerHost = 1
+	s.onEvent = func(e retry.Event) {
+		if e.Outcome == retry.Retrying {
+			s.want(send(s.Client(), s.request("GET", nil)), 200, 0, 2)
+		}
+	}
+	s.want(s.get(), 200, 0, 3)
+}
+
+func TestRefusedRetryKeepsTheWholeBody(t *testing.T) {
+	bothProtocols(t, func(t *testing.T, serve serveFunc) {
+		for _, size := range []int{10, 200_000} {
+			proceed, half := make(chan struct{}), strings.Repeat("0123456789", size/10)
+			s := serve(func(_ int, w http.ResponseWriter, _ *http.Request) {
+				w.WriteHeader(503)
+				_, _ = io.WriteString(w, half)
+				w.(http.Flusher).Flush()
+				<-proceed
+				_, _ = io.WriteString(w, half)
+			}, func(o *retry.StandardOptions) { o.RetryCost = 501 })
+			s.onEvent = func(retry.Event) { close(proceed) }
+			got := s.get()
+			if s.want(got, 503, retry.QuotaExceeded, 1); got.body != half+half {
+				t.Errorf("%d bytes, want %d", len(got.body), 2*size)
+			}
+		}
+	})
+}
+
+func TestRetryAfterOnTheWire(t *testing.T) {
+	const date, later = "Fri, 01 Jan 1999 00:00:00 GMT", "Fri, 01 Jan 1999 00:00:02 GMT"
+	bothProtocols(t, func(t *testing.T, serve serveFunc) {
+		for value, want := range map[string]time.Duration{
+			"2": 2 * time.Second, later: 2 * time.Second,
+			"86400": -1, "9223372037": -1, strings.Repeat("9", 30): -1,
+			"-5": 0, "": 0, "Thu, 01 Jan 1998 00:00:00 GMT": 0, "soon": 0,
+		} {
+			s := serve(func(_ int, w http.ResponseWriter, _ *http.Request) {
+				w.Header().Set("Date", date)
+				w.Header().Set("Retry-After", value)
+				w.WriteHeader(503)
+			}, func(o *retry.StandardOptions) { o.BaseDelay = time.Second })
+			ctx, cancel := context.WithCancel(t.Context())
+			s.onEvent = func(retry.Event) {
+				if want >= 0 {
+					cancel() // during the backoff
+				}
+			}
+			got := send(s.client, s.request("GET", nil).WithContext(ctx))
+			cancel()
+			if want < 0 {
+				s.want(got, 503, retry.HintTooLong, 1)
+				continue
+			}
+			s.want(got, 0, retry.Canceled, 1)
+			if e := s.events[0]; e.Delay <= want-1 || e.Delay >= want+time.Second || e.Delay == 0 || e.Cost != 14 || s.quota.Remaining() != 500 {
+				t.Errorf("Retry-After %q: %+v, and %d tokens after the cancellation", value, e, s.quota.Remaining())
+			}
+		}
+	})
+}
+
+func TestWaitsAndDeadlines(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client := &http.Client{Transport: retryhttp.NewTransport(roundTripFunc(func(*http.Request) (*http.Response, error) {
+			return &http.Response{StatusCode: 503, Header: http.Header{"Retry-After": {"2"}}}, nil
+		}))}
+		ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
+		defer cancel()
+		req, _ := http.NewRequestWithContext(ctx, "GET", "http://example.com", nil)
+		start := time.Now()
+		got := send(client, req)
+		if waited := time.Since(start); got.status != 503 || reasonOf(got.err) != retry.Deadline || waited < 2*time.Second || waited > 2400*time.Millisecond {
+			t.Errorf("got %+v after %v, want the second 503 after 2 s", got, waited)
+		}
+	})
+}
+
+func TestSecretsStayOut(t *testing.T) {
+	bothProtocols(t, func(t *testing.T, serve serveFunc) {
+		for _, h := range []handler{statuses(503), cut} {
+			s := serve(h)
+			var log strings.Builder
+			// A base that is itself a client puts the URL in its errors.
+			transport := retryhttp.NewTransport(roundTripFunc(s.Client().Do), func(o *retryhttp.Options) {
+				o.Retryer = func(host string) *retry.Standard {
+					return retry.NewStandard(noBackoff, func(o *retry.StandardOptions) {
+						o.Name, o.Observe = host, retry.LogObserver(slog.New(slog.NewTextHandler(&log, nil)))
+					})
+				}
+			})
+			req := s.request("GET", nil)
+			req.URL.User, req.URL.RawQuery = url.UserPassword("s3cret", "s3cret"), "token=s3cret"
+			resp, err := transport.RoundTrip(req)
+			if err == nil {
+				err = errors.Join(retryhttp.Stopped(resp), resp.Body.Close())
+			}
+			if text := fmt.Sprint(err, log.String()); err == nil || log.Len() == 0 || strings.Contains(text, "s3cret") {
+				t.Errorf("got %s", text)
+			}
+		}
+	})
+}
+
+func TestRedirectsAreLeftToTheClient(t *testing.T) {
+	bothProtocols(t, func(t *testing.T, serve serveFunc) {
+		s := serve(func(_ int, w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, "/next", http.StatusFound) })
+		s.client.CheckRedirect = func(_ *http.Request, via []*http.Request) error {
+			if len(via) == 2 {
+				return http.ErrUseLastResponse
+			}
+			return nil
+		}
+		s.want(s.get(), 302, 0, 2)
+	})
+}
+
+func TestSwitchingProtocols(t *testing.T) {
+	for _, timeout := range []time.Duration{0, time.Minute} {
+		s := newSite(t, false, func(_ int, w http.ResponseWriter, _ *http.Request) {
+			conn, buffered, _ := http.NewResponseController(w).Hijack()
+			defer conn.Close()
+			_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: echo\r\n\r\n")
+			_, _ = io.CopyN(conn, buffered, 4)
+		}, func(o *retry.StandardOptions) { o.AttemptTimeout = timeout })
+		req := s.request("GET", nil)
+		req.Header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {"echo"}}
+		resp, err := s.client.Do(req)
+		if err != nil {
+			t.Fatal(err)
+		}
+		_, _ = io.WriteString(resp.Body.(io.Writer), "ping")
+		if echo, _ := io.ReadAll(resp.Body); string(echo) != "ping" || resp.Body.Close() != nil {
+			t.Errorf("the echo is %q", echo)
+		}
+	}
+}
+
+func TestCloseIdleConnections(t *testing.T) {
+	bothProtocols(t, func(t *testing.T, serve serveFunc) {
+		s := serve(statuses(200))
+		// HTTP/2 lets go of a finished stream a moment after its body has ended.
+		for i := 0; s.conns.Load() < 2; i++ {
+			if i == 100 {
+				t.Fatal("the connection was never closed")
+			}
+			s.get()
+			s.client.CloseIdleConnections()
+		}
+	})
+}
+
+func TestAttemptTimeoutBoundsOnlyTheHeaders(t *testing.T) {
+	bothProtocols(t, func(t *testing.T, serve serveFunc) {
+		const timeout = 300 * time.Millisecond
+		s := serve(func(n int, w http.ResponseWriter, r *http.Request) {
+			if n == 1 {
+				<-r.Context().Done()
+				return
+			}
+			w.(http.Flusher).Flush()
+			select {
+			case <-r.Context().Done():
+			case <-time.After(2 * timeout):
+				_, _ = io.WriteString(w, "late")
+			}
+		}, func(o *retry.StandardOptions) { o.AttemptTimeout, o.MaxAttempts = timeout, 10 })
+		if got := s.get(); got != (outcome{200, "late", nil}) || !errors.Is(s.events[0].Err, context.DeadlineExceeded) {
+			t.Errorf("got %+v, after %v", got, s.events[0].Err)
+		}
+	})
+}
+
+func TestAdmit(t *testing.T) {
+	errNoRoom := errors.New("connection reset, or so it would read")
+	for admitted := range int64(2) {
+		s := newSite(t, false, statuses(503))
+		client := &http.Client{Transport: retryhttp.NewTransport(s.base, func(o *retryhttp.Options) {
+			o.Retryer = func(string) *retry.Standard { return retry.NewStandard(noBackoff, s.watch) }
+			o.Admit = func(*http.Request) error {
+				if s.requests.Load() == admitted {
+					return errNoRoom
+				}
+				return nil
+			}
+		})}
+		body := newFile(t, "payload")
+		got := send(client, s.request("PUT", body))
+		s.want(got, 0, 0, admitted)
+		if !errors.Is(got.err, errNoRoom) || retry.Classify(got.err) != retry.Fatal || s.quota.Remaining() != 500 ||
+			strings.Contains(got.err.Error(), "503") != (admitted == 1) {
+			t.Errorf("got %v, with %d tokens", got.err, s.quota.Remaining())
+		}
+		body.wantClosedOnce(t)
+	}
+}
+
+func TestStoppedIsNotInherited(t *testing.T) {
+	s := newSite(t, false, statuses(503, 503, 503, 200))
+	resp, err := s.client.Do(s.request("GET", nil))
+	if err != nil || retryhttp.Stopped(resp) == nil || resp.Body.Close() != nil {
+		t.Fatal(err)
+	}
+	s.want(send(s.client, resp.Request), 200, 0, 4)
+	if retryhttp.Stopped(nil) != nil {
+		t.Error("Stopped(nil) is not nil")
+	}
+}
