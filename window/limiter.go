@@ -16,6 +16,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"reflect"
 	"time"
 
 	"github.com/retryquota/retryquota/budget"
@@ -91,6 +92,10 @@ func New(store Store, limit uint, per time.Duration, optFns ...func(*Options)) (
 	}
 	for _, fn := range optFns {
 		fn(&o)
+	}
+	// A nil *redisstore.Store is as natural a way to say "no store" as a plain nil.
+	if v := reflect.ValueOf(store); v.Kind() == reflect.Pointer && v.IsNil() {
+		store = nil
 	}
 	l := &Limiter{opts: o, rule: Request{Limit: limit, Per: per, Weighted: o.Weighted}, store: store}
 	switch store := store.(type) {

@@ -134,7 +134,7 @@ func (l *ledger) exchange(ctx context.Context, claims []*claim) error {
 	args := append(make([]any, 0, len(l.settings)+4+len(claims)), l.settings...)
 	args = append(args, l.calls, l.credit.number, min(l.credit.deposits, maxExact), min(l.credit.refunds, maxExact))
 	for _, c := range claims {
-		args = append(args, c.cost)
+		args = append(args, min(uint64(c.cost), maxExact))
 	}
 	reply, err := quotaScript.Run(ctx, l.client, l.keys, args...).Int64Slice()
 	switch {

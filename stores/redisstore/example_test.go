@@ -1,0 +1,60 @@
+package redisstore_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/alicebob/miniredis/v2"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/retryquota/retryquota/retry"
+	"github.com/retryquota/retryquota/stores/redisstore"
+	"github.com/retryquota/retryquota/window"
+)
+
+// exampleServer stands in for your Redis.
+func exampleServer() (addr string, stop func()) {
+	server, err := miniredis.Run()
+	if err != nil {
+		panic(err)
+	}
+	return server.Addr(), server.Close
+}
+
+func ExampleStore() {
+	addr, stop := exampleServer()
+	defer stop()
+
+	client := redis.NewClient(&redis.Options{Addr: addr})
+	defer client.Close()
+	limiter, err := window.New(redisstore.New(client), 100, time.Minute)
+	if err != nil {
+		panic(err)
+	}
+
+	d, _ := limiter.Allow(context.Background(), "tenant-7", 1)
+	fmt.Println(d.Allowed, d.Remaining)
+	// Output: true 99
+}
+
+func ExampleQuota() {
+	addr, stop := exampleServer()
+	defer stop()
+	client := redis.NewClient(&redis.Options{Addr: addr})
+	defer client.Close()
+
+	quota := redisstore.NewQuota(client, "orders")
+	defer quota.Close()
+	r := retry.NewStandard(func(o *retry.StandardOptions) { o.RateLimiter = quota })
+
+	_, err := retry.Do(context.Background(), r, func(context.Context) (int, error) {
+		return 0, errors.New("connection reset by peer")
+	})
+	fmt.Println(err)
+	fmt.Println(quota.Remaining(), "tokens left for the fleet")
+	// Output:
+	// connection reset by peer; gave up after 3 attempts
+	// 472 tokens left for the fleet
+}

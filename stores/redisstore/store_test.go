@@ -1,0 +1,210 @@
+package redisstore_test
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/alicebob/miniredis/v2"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/retryquota/retryquota/budget"
+	"github.com/retryquota/retryquota/internal/testserver"
+	"github.com/retryquota/retryquota/stores/internal/storecheck"
+	"github.com/retryquota/retryquota/stores/internal/windowkey"
+	"github.com/retryquota/retryquota/stores/redisstore"
+	"github.com/retryquota/retryquota/window"
+	"github.com/retryquota/retryquota/window/storetest"
+)
+
+func TestStore(t *testing.T) {
+	everyServer(t, func(t *testing.T, client redis.UniversalClient) {
+		t.Parallel()
+		store := redisstore.New(client)
+		storetest.Run(t, store)
+		wantEveryKeyToExpire(t, client)
+
+		// With the script gone, in a pipeline and alone.
+		l, log := storecheck.Limiter(t, store, 3, storecheck.Patient)
+		for round := range 5 {
+			check(t, client.ScriptFlush(t.Context()).Err())
+			var wg sync.WaitGroup
+			for i := range 40 {
+				wg.Go(func() {
+					if d, err := l.Allow(t.Context(), strconv.Itoa(i), 1); err != nil || d.Allowed != (round < 3) {
+						t.Errorf("round %d: %+v, %v", round, d, err)
+					}
+				})
+			}
+			wg.Wait()
+		}
+		log.Want(t, 0, 0)
+	})
+}
+
+// The script and window.Counts must agree to the last token, since one stores what the
+// other reports. Only miniredis has a clock that can be set.
+func TestScriptAgreesWithCounts(t *testing.T) {
+	server := miniredis.RunT(t)
+	store := redisstore.New(connect(t, server.Addr()))
+	for seed := range uint64(24) {
+		rng := rand.New(rand.NewPCG(seed, 0))
+		req := window.Request{
+			Key: fmt.Sprint(seed), Weighted: seed%2 == 0,
+			Limit: []uint{3, 1000, min(math.MaxUint, 1<<53-1)}[seed%3],
+			Per:   []time.Duration{time.Millisecond, time.Minute, 24 * time.Hour, 3650 * 24 * time.Hour}[seed/6],
+		}
+		var counts window.Counts
+		now := time.Unix(1_800_000_000, 0)
+		for range 60 {
+			step := time.Duration((rng.Float64() - 0.2) * float64(req.Per) / float64(1+rng.IntN(8)))
+			now = now.Add(step.Truncate(time.Microsecond))
+			server.SetTime(now)
+			req.Cost = 1 + rng.UintN(req.Limit/uint(1+rng.IntN(3)))
+
+			before, _ := counts.MarshalText()
+			want := counts.Take(req, now)
+			if !want.Allowed { // nothing is stored
+				check(t, counts.UnmarshalText(before))
+			}
+			got, err := store.Take(t.Context(), req)
+			wantText, _ := counts.MarshalText()
+			if gotText, _ := server.Get(windowkey.Of(req)); err != nil || got != want || gotText != string(wantText) {
+				t.Fatalf("%+v: got %+v, %v and %q, want %+v and %q", req, got, err, gotText, want, wantText)
+			}
+		}
+	}
+}
+
+// Where Lua's own product would round up to the next whole number.
+func TestScriptWeighsExactly(t *testing.T) {
+	server := miniredis.RunT(t)
+	store := redisstore.New(connect(t, server.Addr()))
+	const limit = 2_000_000_001
+	req := window.Request{Limit: limit, Cost: limit, Per: 2000 * time.Second, Weighted: true}
+	start := time.Unix(1_800_000_000, 0)
+	server.SetTime(start)
+	_, err := store.Take(t.Context(), req)
+	check(t, err)
+
+	server.SetTime(start.Add(req.Per + time.Microsecond)) // the weighed count is 2e9 - 1/2e9
+	req.Cost = 2
+	for _, want := range []bool{true, false} {
+		if d, err := store.Take(t.Context(), req); err != nil || d.Allowed != want {
+			t.Errorf("got %+v, %v, want Allowed %v", d, err, want)
+		}
+	}
+}
+
+func TestLargestLimit(t *testing.T) {
+	l, _ := storecheck.Limiter(t, redisstore.New(connect(t, anyServer(t))), math.MaxUint, storecheck.Patient)
+	if allowed, _ := storecheck.Flood(t, l, "key", 1, 3); allowed != 3 {
+		t.Errorf("%d allowed", allowed)
+	}
+	if err := l.Wait(t.Context(), "key", math.MaxUint); math.MaxUint > 1<<53 && !errors.Is(err, budget.ErrTooCostly) {
+		t.Errorf("a cost that Lua cannot count: %v", err)
+	}
+}
+
+func TestEightProcessesWithClocksApart(t *testing.T) {
+	if addr := storecheck.ChildAddr(); addr != "" {
+		synctest.Test(t, func(t *testing.T) { // a clock of this process's own
+			time.Sleep(time.Duration(os.Getpid()%64) * time.Hour)
+			storecheck.BeOneOfEight(t, redisstore.New(connect(t, addr)))
+		})
+		return
+	}
+	storecheck.EightProcesses(t, anyServer(t))
+}
+
+func TestRoundTrips(t *testing.T) {
+	proxy := testserver.NewProxy(t, testserver.Redis(t, "redis-server").Addr)
+	l, _ := storecheck.Limiter(t, redisstore.New(connect(t, proxy.Addr)), 50, storecheck.Patient)
+	storecheck.Flood(t, l, "warm", 1, 1)
+
+	proxy.Replies.Store(0)
+	if storecheck.Flood(t, l, "alone", 1, 100); proxy.Replies.Load() != 100 {
+		t.Errorf("100 calls in a row took %d round trips", proxy.Replies.Load())
+	}
+	proxy.Replies.Store(0)
+	if allowed, _ := storecheck.Flood(t, l, "together", 64, 50); proxy.Replies.Load() > 1600 || allowed != 50 {
+		t.Errorf("3,200 concurrent calls took %d round trips, and %d were allowed", proxy.Replies.Load(), allowed)
+	}
+}
+
+func TestWindowOutages(t *testing.T) {
+	storecheck.WindowOutages(t, func(t *testing.T) (*testserver.Server, window.Store) {
+		server := testserver.Redis(t, "redis-server")
+		return server, redisstore.New(connect(t, server.Addr))
+	})
+}
+
+func TestSentinelFailover(t *testing.T) {
+	primary := testserver.Redis(t, "redis-server", "--repl-diskless-sync-delay", "0")
+	replica := connect(t, testserver.Redis(t, "redis-server", "--replicaof", strings.Replace(primary.Addr, ":", " ", 1)).Addr)
+	l, _ := storecheck.Limiter(t, redisstore.New(connect(t, primary.Addr)), 5, storecheck.Patient)
+	storecheck.Flood(t, l, "key", 1, 3)
+	testserver.Eventually(t, "the counts to replicate", func() bool {
+		values := replica.MGet(t.Context(), windowkey.Of(window.Request{Key: "key", Per: time.Hour})).Val()
+		return len(values) == 1 && values[0] != nil && strings.HasSuffix(values[0].(string), " 3 0")
+	})
+
+	l, _ = storecheck.Limiter(t, redisstore.New(sentinel(t, primary)), 5)
+	storecheck.AwaitRecovery(t, l)
+	testserver.Eventually(t, "the sentinel to find the replica", func() bool {
+		return replica.PubSubNumSub(t.Context(), "__sentinel__:hello").Val()["__sentinel__:hello"] > 0
+	})
+	primary.Kill()
+	storecheck.AwaitRecovery(t, l)
+	if allowed, degraded := storecheck.Flood(t, l, "key", 1, 5); allowed != 2 || degraded != 0 {
+		t.Errorf("after the failover, %d were allowed and %d degraded", allowed, degraded)
+	}
+}
+
+func TestLostReplyNeverAddsRoom(t *testing.T) {
+	storecheck.NoLeaks(t)
+	proxy := testserver.NewProxy(t, anyServer(t))
+	l, _ := storecheck.Limiter(t, redisstore.New(connect(t, proxy.Addr)), 10)
+	storecheck.Flood(t, l, "warm", 1, 1)
+
+	proxy.CutReplies.Store(1) // go-redis sends the command again, which counts twice
+	storecheck.Flood(t, l, "key", 1, 1)
+	storecheck.AwaitRecovery(t, l)
+	proxy.MuteReplies.Store(1)
+	storecheck.Promptly(t, func() {
+		if _, degraded := storecheck.Flood(t, l, "key", 1, 1); degraded != 1 {
+			t.Error("a call without an answer was not degraded")
+		}
+	})
+	storecheck.AwaitRecovery(t, l)
+	if allowed, _ := storecheck.Flood(t, l, "key", 1, 10); allowed < 7 || allowed > 8 {
+		t.Errorf("%d more were allowed after 2, at a limit of 10", allowed)
+	}
+}
+
+func TestForeignDataIsLeftAlone(t *testing.T) {
+	client := connect(t, anyServer(t))
+	for _, command := range [][]any{{"SET", "precious"}, {"SET", ""}, {"SET", "12"}, {"RPUSH", "precious"}} {
+		check(t, client.Del(t.Context(), storecheck.TakenKey, windowkey.Of(window.Request{Key: "free", Per: time.Hour})).Err())
+		check(t, client.Do(t.Context(), command[0], storecheck.TakenKey, command[1]).Err())
+		storecheck.ForeignKey(t, redisstore.New(client))
+		value := client.Get(t.Context(), storecheck.TakenKey).Val() + client.LIndex(t.Context(), storecheck.TakenKey, 0).Val()
+		if value != command[1] || client.TTL(t.Context(), storecheck.TakenKey).Val() != -1 {
+			t.Errorf("%v became %q, or was made to expire", command, value)
+		}
+	}
+}
+
+func TestWindowFormat1(t *testing.T) {
+	client := connect(t, anyServer(t))
+	check(t, client.Set(t.Context(), storecheck.TakenKey, storecheck.StoredValue(), time.Hour).Err())
+	storecheck.OpensStoredValue(t, redisstore.New(client))
+}

@@ -1,0 +1,210 @@
+package window_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/retryquota/retryquota/window"
+	"github.com/retryquota/retryquota/window/storetest"
+)
+
+// A faulty store is a MemoryStore behind a fault that can be changed.
+type faulty struct {
+	store *window.MemoryStore
+	fault atomic.Pointer[func(window.Request) error]
+	calls atomic.Int64
+
+	mu  sync.Mutex
+	log strings.Builder
+}
+
+func newFaulty(t *testing.T, limit uint, fault func(window.Request) error, optFns ...func(*window.Options)) (*faulty, *window.Limiter) {
+	f := &faulty{store: window.NewMemoryStore()}
+	f.fault.Store(&fault)
+	return f, newLimiter(t, f, limit, time.Hour, append(optFns, func(o *window.Options) { o.Logger = slog.New(slog.NewTextHandler(f, nil)) })...)
+}
+
+func (f *faulty) Take(ctx context.Context, req window.Request) (window.Decision, error) {
+	f.calls.Add(1)
+	if fault := f.fault.Load(); fault != nil {
+		if err := (*fault)(req); err != nil {
+			return window.Decision{}, err
+		}
+	}
+	return f.store.Take(ctx, req)
+}
+
+func (f *faulty) Write(line []byte) (int, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.log.Write(line)
+}
+
+func (f *faulty) wantLog(t *testing.T, warnings, infos int) {
+	t.Helper()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if log := f.log.String(); strings.Count(log, "level=WARN") != warnings || strings.Count(log, "level=INFO") != infos {
+		t.Errorf("want %d warnings and %d other lines, got:\n%s", warnings, infos, log)
+	}
+}
+
+// hang ignores the context, as real clients do.
+func hang(t *testing.T) func(window.Request) error {
+	return func(window.Request) error {
+		<-t.Context().Done()
+		return errBroken
+	}
+}
+
+var errBroken = errors.New("broken")
+
+func TestOutageFailsOpenAndRecovers(t *testing.T) {
+	for name, fault := range map[string]func(*testing.T) func(window.Request) error{
+		"error": func(*testing.T) func(window.Request) error { return func(window.Request) error { return errBroken } },
+		"panic": func(*testing.T) func(window.Request) error { return func(window.Request) error { panic("boom") } },
+		"hang":  hang,
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			f, l := newFaulty(t, 3, fault(t))
+			for range 1000 {
+				start := time.Now()
+				if d, err := l.Allow(t.Context(), "key", 1); err != nil || !d.Allowed || !d.Degraded || time.Since(start) > 250*time.Millisecond {
+					t.Fatalf("%s: %+v, %v after %v", name, d, err, time.Since(start))
+				}
+				time.Sleep(10 * time.Millisecond)
+			}
+			if f.wantLog(t, 1, 0); f.calls.Load() > 11 {
+				t.Errorf("%s: %d calls reached the store in 10 s", name, f.calls.Load())
+			}
+
+			f.fault.Store(nil)
+			time.Sleep(time.Second)
+			if got := allowed(t, l, 1, 10); got != 3 {
+				t.Errorf("%s: %d allowed after the outage, want 3", name, got)
+			}
+			f.wantLog(t, 1, 1)
+		})
+	}
+}
+
+func TestHungCallsAreBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, l := newFaulty(t, 3, hang(t))
+		for range 1000 {
+			allowed(t, l, 1, 1)
+			time.Sleep(time.Second)
+		}
+		if n := f.calls.Load(); n > 17 {
+			t.Errorf("%d calls are stuck in the store", n)
+		}
+	})
+}
+
+func TestFallbackLimit(t *testing.T) {
+	for _, limit := range []uint{0, 7} {
+		f, l := newFaulty(t, 100, func(window.Request) error { return errBroken }, func(o *window.Options) { o.FallbackLimit = limit })
+		got := allowed(t, l, 8, 10)
+		if d, _ := l.Allow(t.Context(), "key", 1); got != int64(limit) || !d.Degraded || d.RetryAfter <= 0 {
+			t.Errorf("FallbackLimit %d allowed %d, then %+v", limit, got, d)
+		}
+		f.wantLog(t, 1, 0)
+	}
+}
+
+func TestContentionIsNoFailure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		// The last caller queues for 5 s, twenty times the timeout.
+		one := make(chan struct{}, 1)
+		f, l := newFaulty(t, 600, func(window.Request) error {
+			one <- struct{}{}
+			time.Sleep(5 * time.Millisecond)
+			<-one
+			return nil
+		})
+		if got := allowed(t, l, 1000, 1); got != 600 {
+			t.Errorf("%d allowed from a queue, want 600", got)
+		}
+		f.wantLog(t, 0, 0)
+
+		until := time.Now().Add(time.Second)
+		f, l = newFaulty(t, 3, func(window.Request) error {
+			if time.Now().Before(until) {
+				return window.ErrContended
+			}
+			return nil
+		})
+		if got := allowed(t, l, 10, 1); got != 3 {
+			t.Errorf("%d allowed after lost races, want 3", got)
+		}
+		f.wantLog(t, 0, 0)
+	})
+}
+
+func TestCallersContextIsNoFailure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, l := newFaulty(t, 3, func(window.Request) error { time.Sleep(100 * time.Millisecond); return nil })
+		impatient := func() (window.Decision, error) {
+			ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
+			defer cancel()
+			return l.Allow(ctx, "key", 1)
+		}
+		if d, err := impatient(); !errors.Is(err, context.DeadlineExceeded) || d.Allowed {
+			t.Errorf("got %+v, %v", d, err)
+		}
+		time.Sleep(time.Second)
+		f.wantLog(t, 0, 0)
+
+		// A store that does hang is found out, even if no caller stays to see it.
+		fault := hang(t)
+		f.fault.Store(&fault)
+		_, _ = impatient()
+		time.Sleep(300 * time.Millisecond)
+		if d, err := impatient(); err != nil || !d.Degraded {
+			t.Errorf("got %+v, %v", d, err)
+		}
+	})
+}
+
+func TestForeignKeyDegradesOnlyItself(t *testing.T) {
+	f, l := newFaulty(t, 3, func(req window.Request) error {
+		if req.Key == "taken" {
+			return fmt.Errorf("%w: some-key", window.ErrForeignData)
+		}
+		return nil
+	})
+	for range 5 {
+		if d, err := l.Allow(t.Context(), "taken", 1); err != nil || !d.Degraded {
+			t.Errorf("got %+v, %v", d, err)
+		}
+	}
+	if got := allowed(t, l, 1, 10); got != 3 || !strings.Contains(f.log.String(), "some-key") {
+		t.Errorf("%d allowed for another key, with the log %s", got, &f.log)
+	}
+	f.wantLog(t, 1, 0)
+}
+
+func TestDoRunsTheOpOnce(t *testing.T) {
+	f, l := newFaulty(t, 3, func(window.Request) error { return nil })
+	runs := 0
+	if err := l.Do(t.Context(), "key", func(context.Context) error { runs++; return errBroken }); err != errBroken {
+		t.Errorf("got %v, want the op's own error", err)
+	}
+	defer func() {
+		if p := recover(); p != "boom" || runs != 2 {
+			t.Errorf("recovered %v after %d runs", p, runs)
+		}
+		f.wantLog(t, 0, 0)
+	}()
+	_ = l.Do(t.Context(), "key", func(context.Context) error { runs++; panic("boom") })
+}
+
+func TestOutsidersStore(t *testing.T) { storetest.Run(t, &cache{values: map[string][]byte{}}) }

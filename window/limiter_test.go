@@ -1,0 +1,194 @@
+package window_test
+
+import (
+	"context"
+	"errors"
+	"math"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/retryquota/retryquota/budget"
+	"github.com/retryquota/retryquota/window"
+	"github.com/retryquota/retryquota/window/storetest"
+)
+
+// The tests in lab/model compare the window with a log of every admission.
+
+func newLimiter(t *testing.T, store window.Store, limit uint, per time.Duration, optFns ...func(*window.Options)) *window.Limiter {
+	t.Helper()
+	l, err := window.New(store, limit, per, optFns...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return l
+}
+
+// allowed returns how many of n calls from each of some goroutines are allowed.
+func allowed(t *testing.T, l *window.Limiter, goroutines, n int) int64 {
+	var (
+		wg    sync.WaitGroup
+		count atomic.Int64
+	)
+	for range goroutines {
+		wg.Go(func() {
+			for range n {
+				if d, err := l.Allow(t.Context(), "key", 1); err != nil {
+					t.Error(err)
+				} else if d.Allowed {
+					count.Add(1)
+				}
+			}
+		})
+	}
+	wg.Wait()
+	return count.Load()
+}
+
+func TestMemoryStore(t *testing.T) { storetest.Run(t, window.NewMemoryStore()) }
+
+func TestBadArgumentsAreNamed(t *testing.T) {
+	for _, per := range []time.Duration{0, -1, math.MaxInt64} {
+		if _, err := window.New(nil, 1, per); err == nil || !strings.Contains(err.Error(), "per is") {
+			t.Errorf("per %v: %v", per, err)
+		}
+	}
+	if _, err := window.New(nil, 0, time.Second); err == nil || !strings.Contains(err.Error(), "limit") {
+		t.Errorf("limit 0: %v", err)
+	}
+	l := newLimiter(t, window.NewMemoryStore(), 5, time.Hour)
+	if err := l.Wait(t.Context(), "key", 6); !errors.Is(err, budget.ErrTooCostly) {
+		t.Errorf("a cost above the limit: %v", err)
+	}
+}
+
+func TestNilStoreLimitsNothing(t *testing.T) {
+	for _, store := range []window.Store{nil, (*window.MemoryStore)(nil), (*cache)(nil)} {
+		l := newLimiter(t, store, 1, time.Hour)
+		if d, _ := l.Allow(t.Context(), "key", 2); !d.Allowed || d.Degraded {
+			t.Errorf("%T: %+v", store, d)
+		}
+	}
+}
+
+func TestFloodGetsTheLimitOfEachWindow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLimiter(t, window.NewMemoryStore(), 1000, time.Second)
+		for step := range 43 {
+			want := int64(0)
+			if step%21 == 0 {
+				want = 1000
+			}
+			if got := allowed(t, l, 64, 20); got != want {
+				t.Fatalf("%d allowed at step %d, want %d", got, step, want)
+			}
+			time.Sleep(50 * time.Millisecond)
+		}
+	})
+}
+
+func TestWeighted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLimiter(t, window.NewMemoryStore(), 100, time.Minute, func(o *window.Options) { o.Weighted = true })
+		first := allowed(t, l, 1, 200)
+		time.Sleep(75 * time.Second)
+		if second := allowed(t, l, 1, 200); first != 100 || second != 25 {
+			t.Errorf("allowed %d and %d, want 100 and 25", first, second)
+		}
+	})
+}
+
+func TestWait(t *testing.T) {
+	const room = 1050 * time.Millisecond // when a call at time 0 has left a window of 1 s
+	for _, tt := range []struct {
+		reason           string
+		per              time.Duration
+		maxWait, timeout time.Duration
+		low, high        time.Duration
+		errs             []error
+	}{
+		{"it waits for room, plus jitter", time.Second, time.Minute, time.Hour, room, room + 50*time.Millisecond, nil},
+		{"it polls no faster than PollInterval", time.Millisecond, time.Minute, time.Hour, 100 * time.Millisecond, 150 * time.Millisecond, nil},
+		{"jitter does not pass MaxWait", time.Second, room, time.Hour, room, room, nil},
+		{"nor the deadline", time.Second, time.Minute, room + 1, room, room, nil},
+		{"a longer wait fails at once", time.Second, room - 1, time.Hour, 0, 0, []error{budget.ExhaustedError{RetryAfter: room}}},
+		{"a negative MaxWait is zero", time.Second, math.MinInt64, time.Hour, 0, 0, []error{budget.ExhaustedError{RetryAfter: room}}},
+		{"so does one past the deadline", time.Second, math.MaxInt64, time.Second, 0, 0, []error{budget.ExhaustedError{RetryAfter: room}, context.DeadlineExceeded}},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			l := newLimiter(t, window.NewMemoryStore(), 1, tt.per, func(o *window.Options) { o.MaxWait = tt.maxWait })
+			ctx, cancel := context.WithTimeout(t.Context(), tt.timeout)
+			defer cancel()
+			start := time.Now()
+			err := errors.Join(l.Wait(ctx, "key", 1), l.Wait(ctx, "key", 1))
+			if waited := time.Since(start); waited < tt.low || waited > tt.high || (err == nil) != (tt.errs == nil) {
+				t.Errorf("%s: %v after %v", tt.reason, err, waited)
+			}
+			for _, want := range tt.errs {
+				if !errors.Is(err, want) {
+					t.Errorf("%s: %v does not match %v", tt.reason, err, want)
+				}
+			}
+		})
+	}
+}
+
+func TestIdleKeysLeave(t *testing.T) {
+	heap := func() int64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc)
+	}
+	synctest.Test(t, func(t *testing.T) {
+		store, before := window.NewMemoryStore(), heap()
+		l, other := newLimiter(t, store, 1, time.Second), newLimiter(t, store, 1, time.Hour)
+		for round := range 2 {
+			for i := range 100_000 {
+				if d, _ := l.Allow(t.Context(), strconv.Itoa(i), 1); d.Allowed != (round == 0) {
+					t.Fatalf("key %d in round %d: %+v", i, round, d)
+				}
+			}
+		}
+		live := heap() - before
+		time.Sleep(3 * time.Second)
+		allowed(t, other, 1, 1) // a call for another key, even in another kind of window
+		if idle := heap() - before; live < 4<<20 || live > 10<<20 || idle > 1<<18 {
+			t.Errorf("100,000 keys take %d bytes while live, and %d when idle", live, idle)
+		}
+		runtime.KeepAlive(l)
+	})
+}
+
+// This is the stored format: what it pins must stay readable.
+func TestCountsFormat(t *testing.T) {
+	var counts window.Counts
+	req := window.Request{Limit: 100, Per: 20 * time.Second}
+	for _, second := range []int64{1000, 1002, 1003} {
+		req.Cost++
+		counts.Take(req, time.Unix(second, 0))
+	}
+	const stored = "rqw1 1003 3 3 2 0 1"
+	if text, _ := counts.MarshalText(); string(text) != stored {
+		t.Errorf("stored as %q, want %q", text, stored)
+	}
+
+	var read window.Counts
+	req.Cost = 96
+	if err := read.UnmarshalText([]byte(stored)); err != nil {
+		t.Fatal(err)
+	}
+	if got, want := read.Take(req, time.Unix(1010, 0)), (window.Decision{Remaining: 94, RetryAfter: 13 * time.Second}); got != want {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+	for _, text := range []string{"", "7", "rqw1", "rqw1 1 2", "rqw2 1 2 0", "rqw1 1 2 3 4", "rqw1 -1 0 0", "rqw1 1 0 0 ", "rqw1 1 1" + strings.Repeat(" 0", 22)} {
+		if read.UnmarshalText([]byte(text)) == nil {
+			t.Errorf("%q was read", text)
+		}
+	}
+}
