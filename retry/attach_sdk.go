@@ -19,7 +19,7 @@ type attachedCall struct {
 	Call
 	rewindable bool
 	unsent     bool          // a retry has been paid for, and not sent yet
-	delay      time.Duration // the backoff after the last failure
+	backoff    time.Duration // for RetryDelay to return
 	stopped    *Error
 }
 
@@ -68,7 +68,7 @@ func (r *Standard) insideSDKLoop(ctx context.Context, in middleware.FinalizeInpu
 func (c *attachedCall) buyRetry(f failure) *Error {
 	c.last.class = f.class // the SDK may have found clock skew since
 	var err error
-	switch c.delay, err = c.r.delay(c.attempts, c.last); {
+	switch c.backoff, err = c.r.delay(c.attempts, c.last); {
 	case c.ctx.Err() != nil:
 		c.stopped = c.stop(contextEnd(c.ctx))
 	case !c.rewindable:
@@ -76,7 +76,9 @@ func (c *attachedCall) buyRetry(f failure) *Error {
 	case err != nil:
 		c.stopped = c.stop(AttemptsSpent, err)
 	default:
-		c.stopped = c.Call.buyRetry(sdkSleep(c.delay, f.err))
+		if c.stopped = c.Call.buyRetry(sdkSleep(c.backoff, f.err)); c.stopped == nil {
+			c.backoff = min(c.backoff, c.delay)
+		}
 	}
 	c.unsent = c.stopped == nil
 	return c.stopped

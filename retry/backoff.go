@@ -22,21 +22,30 @@ func (r *Standard) delay(attempt int, f failure) (d time.Duration, err error) {
 		d, err = r.opts.Backoff.BackoffDelay(attempt, f.err)
 	}
 	if r.opts.Backoff == nil || err != nil {
-		base := r.opts.BaseDelay
-		if f.class == Throttle {
-			base = r.opts.ThrottleBaseDelay
-		}
-		d = pause.Jitter(doubled(base, max(attempt, 1)-1, r.opts.MaxBackoff))
+		d = pause.Jitter(r.ceiling(attempt, f.class))
 	}
 	// Callers that were all given one hint must not all come back at once.
 	hint := min(f.hint, r.opts.MaxHint)
 	return max(d, saturate.AddDuration(hint, pause.Jitter(hint/5))), err
 }
 
-// doubled returns min(base × 2^n, limit).
-func doubled(base time.Duration, n int, limit time.Duration) time.Duration {
-	if base > limit>>n {
-		return limit
+// ceiling returns min(base × 2^(attempt-1), MaxBackoff).
+func (r *Standard) ceiling(attempt int, class Class) time.Duration {
+	base, doublings := r.opts.BaseDelay, max(attempt, 1)-1
+	if class == Throttle {
+		base = r.opts.ThrottleBaseDelay
 	}
-	return base << n
+	if base > r.opts.MaxBackoff>>doublings {
+		return r.opts.MaxBackoff
+	}
+	return base << doublings
+}
+
+// afterQueueing returns what is left of delay for a retry that has queued for its tokens.
+// That time counts, or long backoffs would sit on the few tokens that the whole queue
+// needs. A first retry's worth always remains: tokens come when another call has just
+// used up the server's room, which is the worst moment to send.
+func (r *Standard) afterQueueing(delay, queued time.Duration, attempt int, class Class) time.Duration {
+	growth := max(r.ceiling(attempt, class)/max(r.ceiling(1, class), 1), 1)
+	return max(delay-queued.Truncate(time.Millisecond), delay/growth)
 }

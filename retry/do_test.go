@@ -211,6 +211,23 @@ func TestDeadlineAndAWaitForTokens(t *testing.T) {
 	}
 }
 
+func TestQueueingCountsTowardsLaterBackoffs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		quota := ratelimit.NewElastic(func(o *ratelimit.ElasticOptions) { o.MaxWait = time.Hour })
+		_, _ = quota.GetToken(t.Context(), 500)
+		r := newRig(func(o *retry.StandardOptions) {
+			o.RateLimiter, o.Backoff, o.MaxAttempts = quota, every(4*time.Second), 5
+		})
+		_ = r.do(t.Context(), errBusy)
+		// The trickle pays for a retry every 14 s, so each queues for 10 s or more.
+		for i, want := range []time.Duration{4 * time.Second, 2 * time.Second, time.Second, time.Second / 2} {
+			if got := r.events[i].Delay; got != want {
+				t.Errorf("retry %d backs off for %v, want %v", i+1, got, want)
+			}
+		}
+	})
+}
+
 func TestHints(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, start := newRig(), time.Now()

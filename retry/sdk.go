@@ -97,7 +97,7 @@ func (r *Standard) settleRetry(release func() error) func(error) error {
 func (r *Standard) RetryDelay(attempt int, opErr error) (time.Duration, error) {
 	f := r.examine(opErr, false)
 	if f.call != nil && f.call.r == r {
-		return f.call.delay, nil // chosen by GetRetryToken
+		return f.call.backoff, nil // chosen by GetRetryToken
 	}
 	delay, _ := r.delay(attempt, f)
 	return delay, nil

@@ -182,6 +182,7 @@ func (q *Quota) isLocal() bool { return q.guard.Down() || q.closed.Load() }
 // them. Call it before the process is frozen, as a Lambda is after each invocation.
 func (q *Quota) Flush(ctx context.Context) error {
 	if _, err := guard.Insist(ctx, q.guard, q.flush); err != nil {
+		q.flushSoon(guard.ProbeInterval)
 		return fmt.Errorf("redisstore: flushing the quota: %w", err)
 	}
 	return nil
@@ -217,10 +218,13 @@ func (q *Quota) flushInBackground() {
 	if q.flushDue.Store(false); q.closed.Load() {
 		return
 	}
-	if _, err := guard.Call(context.Background(), q.guard, q.flush); err != nil {
+	_, err := guard.Call(context.Background(), q.guard, q.flush)
+	if err != nil {
 		// The local quota has these. Sent later, an outage's worth of them would
 		// look like a burst of traffic and raise the fleet's capacity.
 		q.ledger.deposits.Store(0)
+	}
+	if err != nil || q.guard.Down() {
 		q.flushSoon(guard.ProbeInterval)
 	}
 }
