@@ -35,7 +35,7 @@ func TestElasticGrowsAndShrinks(t *testing.T) {
 		wantLevel(t, e, 1700, 1700)
 		time.Sleep(5*time.Second - 1)
 		wantLevel(t, e, 1700, 1700)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		wantLevel(t, e, 700, 700)
 
 		deposit(e, 100_003) // leaves some undated

@@ -125,7 +125,7 @@ func (c *attachedCall) finish(err error) error {
 	default:
 		c.end(Failed, 0)
 	}
-	if failed, ok := err.(*attachedError); ok {
+	if failed, ok := err.(*attachedError); ok { //nolint:errorlint // only a bare one can be taken off
 		return failed.err
 	}
 	return err

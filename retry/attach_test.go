@@ -51,7 +51,7 @@ func invoke(ctx context.Context, body io.Reader, do smithyhttp.ClientDoFunc, opt
 	if err != nil {
 		return nil, err
 	}
-	result, _, err := middleware.DecorateHandler(smithyhttp.NewClientHandler(do), stack).Handle(ctx, nil)
+	result, _, err := middleware.DecorateHandler(smithyhttp.NewClientHandlerWithOptions(do), stack).Handle(ctx, nil)
 	return result, err
 }
 

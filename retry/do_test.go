@@ -76,7 +76,7 @@ func (r *rig) want(t *testing.T, calls int, balance uint) {
 	}
 }
 
-func wantStop(t *testing.T, err error, reason retry.Reason, matches ...error) *retry.Error {
+func wantStop(t *testing.T, err error, reason retry.Reason, matches ...error) {
 	t.Helper()
 	var stop *retry.Error
 	if !errors.As(err, &stop) || stop.Reason != reason {
@@ -87,7 +87,6 @@ func wantStop(t *testing.T, err error, reason retry.Reason, matches ...error) *r
 			t.Errorf("%v does not match %v", err, target)
 		}
 	}
-	return stop
 }
 
 func TestAccounting(t *testing.T) {
@@ -117,7 +116,7 @@ func TestAccounting(t *testing.T) {
 					r.want(t, tt.calls, tt.balance)
 					if retry.Classify(last) != retry.Fatal {
 						wantStop(t, err, retry.AttemptsSpent, last)
-					} else if err != last {
+					} else if err != last { //nolint:errorlint // it must not be wrapped
 						t.Errorf("got %v, want %v itself", err, last)
 					}
 				})
@@ -166,13 +165,14 @@ func TestCancelDuringBackoffRefunds(t *testing.T) {
 		r, start, why := newRig(), time.Now(), errors.New("shutting down")
 		ctx, cancel := context.WithCancelCause(t.Context())
 		time.AfterFunc(time.Millisecond, func() { cancel(why) })
-		stop := wantStop(t, r.do(ctx, errBusy), retry.Canceled, errBusy, context.Canceled, why)
+		err := r.do(ctx, errBusy)
+		wantStop(t, err, retry.Canceled, errBusy, context.Canceled, why)
 		r.want(t, 1, 400)
 		if last := r.events[len(r.events)-1]; last.Outcome != retry.Abandoned || last.Reason != retry.Canceled || last.Cost != 14 {
 			t.Errorf("the last event is %+v", last)
 		}
-		if time.Since(start) != time.Millisecond || stop.Timeout() {
-			t.Errorf("returned after %v, with Timeout %v", time.Since(start), stop.Timeout())
+		if time.Since(start) != time.Millisecond || (&url.Error{Err: err}).Timeout() {
+			t.Errorf("returned after %v, or passes for a timeout", time.Since(start))
 		}
 
 		wantStop(t, r.do(ctx, nil), retry.Canceled, context.Canceled)
@@ -254,13 +254,12 @@ func TestAttemptTimeout(t *testing.T) {
 			return 0, errFatal // as from a library that hides the context's error
 		}
 		_, err := retry.Do(t.Context(), r.Standard, hang)
-		if stop := wantStop(t, err, retry.AttemptsSpent, errFatal); stop.Attempts != 3 {
-			t.Errorf("%d attempts", stop.Attempts)
-		}
+		wantStop(t, err, retry.AttemptsSpent, errFatal)
+		r.want(t, 0, 372)
 
 		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
 		defer cancel()
-		if _, err := retry.Do(ctx, r.Standard, hang); err != errFatal {
+		if _, err := retry.Do(ctx, r.Standard, hang); err != errFatal { //nolint:errorlint // it must not be wrapped
 			t.Errorf("when the caller's own context ends: %v", err)
 		}
 

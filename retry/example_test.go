@@ -89,7 +89,7 @@ func ExampleStandard_Attach() {
 		}
 		return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
 	})
-	_, _, err := middleware.DecorateHandler(smithyhttp.NewClientHandler(client), stack).Handle(context.Background(), nil)
+	_, _, err := middleware.DecorateHandler(smithyhttp.NewClientHandlerWithOptions(client), stack).Handle(context.Background(), nil)
 	fmt.Println(attempts, err)
 	// Output: 2 <nil>
 }

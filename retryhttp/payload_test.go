@@ -22,10 +22,6 @@ import (
 	"github.com/retryquota/retryquota/retryhttp"
 )
 
-type readerFunc func([]byte) (int, error)
-
-func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
-
 // A file counts its closes.
 type file struct {
 	*os.File

@@ -14,6 +14,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/iotest"
 	"testing/synctest"
 	"time"
 
@@ -108,9 +109,7 @@ func TestPostWithoutAConnectionIsRetried(t *testing.T) {
 func TestHopelessRequestsGetOneAttempt(t *testing.T) {
 	bothProtocols(t, func(t *testing.T, serve serveFunc) {
 		errDisk := errors.New("connection reset while reading the disk")
-		failing := func() (io.ReadCloser, error) {
-			return io.NopCloser(readerFunc(func([]byte) (int, error) { return 0, errDisk })), nil
-		}
+		failing := io.NopCloser(iotest.ErrReader(errDisk))
 		for name, spoil := range map[string]func(*site, *http.Request){
 			"an untrusted certificate": func(s *site, _ *http.Request) { s.base.TLSClientConfig = &tls.Config{} },
 			"a name that does not exist": func(s *site, _ *http.Request) {
@@ -124,8 +123,8 @@ func TestHopelessRequestsGetOneAttempt(t *testing.T) {
 			"a bad header name":     func(_ *site, r *http.Request) { r.Header["a b"] = []string{"c"} },
 			"a bad method":          func(_ *site, r *http.Request) { r.Method = "G T" },
 			"a body above its size": func(_ *site, r *http.Request) { r.ContentLength = 2 },
-			"a body that fails":     func(_ *site, r *http.Request) { r.Body, _ = failing(); r.GetBody = failing },
-			"a stream that fails":   func(_ *site, r *http.Request) { r.Body, _ = failing(); r.GetBody = nil },
+			"a body that fails":     func(_ *site, r *http.Request) { r.Body = failing },
+			"a stream that fails":   func(_ *site, r *http.Request) { r.Body, r.GetBody = failing, nil },
 		} {
 			s := serve(statuses(200))
 			req := s.request("PUT", strings.NewReader("payload"))
@@ -278,7 +277,7 @@ func TestSecretsStayOut(t *testing.T) {
 }
 
 func TestRedirectsAreLeftToTheClient(t *testing.T) {
-	bothProtocols(t, func(t *testing.T, serve serveFunc) {
+	bothProtocols(t, func(_ *testing.T, serve serveFunc) {
 		s := serve(func(_ int, w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, "/next", http.StatusFound) })
 		s.client.CheckRedirect = func(_ *http.Request, via []*http.Request) error {
 			if len(via) == 2 {

@@ -8,3 +8,11 @@ require (
 	github.com/redis/go-redis/v9 v9.24.1
 	github.com/retryquota/retryquota v0.0.0-20270101035028-a2684dd13eed
 )
+
+require (
+	github.com/aws/smithy-go v1.32.0 // indirect
+	github.com/cespare/xxhash/v2 v2.3.0 // indirect
+	github.com/yuin/gopher-lua v1.1.1 // indirect
+	go.uber.org/atomic v1.12.0 // indirect
+	golang.org/x/sys v0.50.0 // indirect
+)

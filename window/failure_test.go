@@ -195,7 +195,7 @@ func TestForeignKeyDegradesOnlyItself(t *testing.T) {
 func TestDoRunsTheOpOnce(t *testing.T) {
 	f, l := newFaulty(t, 3, func(window.Request) error { return nil })
 	runs := 0
-	if err := l.Do(t.Context(), "key", func(context.Context) error { runs++; return errBroken }); err != errBroken {
+	if err := l.Do(t.Context(), "key", func(context.Context) error { runs++; return errBroken }); err != errBroken { //nolint:errorlint // it must not be wrapped
 		t.Errorf("got %v, want the op's own error", err)
 	}
 	defer func() {

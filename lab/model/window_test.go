@@ -82,7 +82,7 @@ func TestWindowMatchesItsLog(t *testing.T) {
 					if time.Sleep(d.RetryAfter - 1); allow(cost).Allowed {
 						t.Fatalf("seed %d: a RetryAfter of %v was too long", seed, d.RetryAfter)
 					}
-					if time.Sleep(1); !allow(cost).Allowed {
+					if time.Sleep(time.Nanosecond); !allow(cost).Allowed {
 						t.Fatalf("seed %d: a RetryAfter of %v did not suffice", seed, d.RetryAfter)
 					}
 				}

@@ -63,14 +63,13 @@ func (t tester) take(cost uint) window.Decision {
 	}
 }
 
-func (t tester) want(cost uint, allowed bool, remaining uint) window.Decision {
+func (t tester) want(cost uint, allowed bool, remaining uint) {
 	t.Helper()
 	d := t.take(cost)
 	if d.Allowed != allowed || d.Remaining != remaining || (d.RetryAfter > 0) == allowed || d.RetryAfter > t.req.TTL() || d.Degraded {
 		t.Errorf("Take(key %.60q, cost %d) = %+v, want Allowed %v and Remaining %d, with a RetryAfter up to %v only if refused",
 			t.req.Key, cost, d, allowed, remaining, t.req.TTL())
 	}
-	return d
 }
 
 func countsUpToTheLimit(t tester) {
