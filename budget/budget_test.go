@@ -144,7 +144,7 @@ func TestManualClockDrivesWait(t *testing.T) {
 
 func TestCosts(t *testing.T) {
 	costs, err := budget.NewCosts(1, map[string]uint{
-		"GET /v2/status": 0, "/v2/items/{id}": 2, "POST /v2/items/{id}": 5, "bulk.test/": 9, "/files/": 7, "GET /{$}": 4,
+		"GET /v2/status": 0, "/v2/items/{id}": 2, "POST /v2/items/{id}": 5, "get Bulk.test/": 9, "/files/": 7, "GET /{$}": 4,
 	})
 	if err != nil {
 		t.Fatal(err)
@@ -167,10 +167,12 @@ func TestCosts(t *testing.T) {
 
 func TestBadPatternsAreNamed(t *testing.T) {
 	for pattern, table := range map[string]map[string]uint{
-		`""`:       {"": 1},
-		`"/a/{"`:   {"/a/{": 1},
-		`"status"`: {"status": 1},
-		`"/{y}/b"`: {"/a/{x}": 1, "/{y}/b": 2},
+		`""`:                {"": 1},
+		`"/a/{"`:            {"/a/{": 1},
+		`"a.test:8443/"`:    {"a.test:8443/": 1},
+		`"https://a.test/"`: {"https://a.test/": 1},
+		`"status"`:          {"status": 1},
+		`"/{y}/b"`:          {"/a/{x}": 1, "/{y}/b": 2},
 	} {
 		if _, err := budget.NewCosts(1, table); err == nil || !strings.Contains(err.Error(), "byPattern has the bad pattern "+pattern) {
 			t.Errorf("%s: %v", pattern, err)

@@ -2,8 +2,10 @@ package budget
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"net/http"
 	"slices"
 	"strings"
@@ -18,26 +20,36 @@ type Costs struct {
 
 // NewCosts returns a price list whose keys are http.ServeMux patterns, such as
 // "GET /v2/status" or "api.example.com/items/{id}". The most specific pattern wins,
-// and a request that matches none costs fallback. Write hosts in lower case.
+// and a request that matches none costs fallback.
 //
-// A pattern that is malformed, or conflicts with another, is an error.
+// A pattern that is malformed, has a port, or conflicts with another, is an error.
 func NewCosts(fallback uint, byPattern map[string]uint) (*Costs, error) {
-	c := &Costs{fallback: fallback, byPattern: maps.Clone(byPattern)}
+	c := &Costs{fallback: fallback, byPattern: map[string]uint{}}
 	for _, pattern := range slices.Sorted(maps.Keys(byPattern)) {
-		if err := c.register(pattern); err != nil {
-			return nil, err
+		if err := c.register(pattern, byPattern[pattern]); err != nil {
+			return nil, fmt.Errorf("budget: byPattern has the bad pattern %q: %w", pattern, err)
 		}
 	}
 	return c, nil
 }
 
-func (c *Costs) register(pattern string) (err error) {
+func (c *Costs) register(pattern string, cost uint) (err error) {
 	defer func() {
 		if complaint := recover(); complaint != nil { // ServeMux has no other way to refuse
-			err = fmt.Errorf("budget: byPattern has the bad pattern %q: %v", pattern, complaint)
+			err = fmt.Errorf("%v", complaint)
 		}
 	}()
+	// ServeMux accepts these spellings, but would never match them.
+	if slash := strings.Index(pattern, "/"); slash > 0 {
+		start := strings.LastIndexAny(pattern[:slash], " \t") + 1
+		host := strings.ToLower(pattern[start:slash])
+		if _, _, err := net.SplitHostPort(host); err == nil {
+			return errors.New("hosts match on any port, so write it without a port or a scheme")
+		}
+		pattern = strings.ToUpper(pattern[:start]) + host + pattern[slash:]
+	}
 	c.mux.Handle(pattern, http.NotFoundHandler())
+	c.byPattern[pattern] = cost
 	return nil
 }
 

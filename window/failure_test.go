@@ -82,7 +82,7 @@ func TestOutageFailsOpenAndRecovers(t *testing.T) {
 				}
 				time.Sleep(10 * time.Millisecond)
 			}
-			if f.wantLog(t, 1, 0); f.calls.Load() > 11 {
+			if f.wantLog(t, 1, 0); f.calls.Load() > 13 {
 				t.Errorf("%s: %d calls reached the store in 10 s", name, f.calls.Load())
 			}
 
@@ -135,7 +135,7 @@ func TestContentionIsNoFailure(t *testing.T) {
 		}
 		f.wantLog(t, 0, 0)
 
-		until := time.Now().Add(time.Second)
+		until := time.Now().Add(200 * time.Millisecond)
 		f, l = newFaulty(t, 3, func(window.Request) error {
 			if time.Now().Before(until) {
 				return window.ErrContended
@@ -145,7 +145,61 @@ func TestContentionIsNoFailure(t *testing.T) {
 		if got := allowed(t, l, 10, 1); got != 3 {
 			t.Errorf("%d allowed after lost races, want 3", got)
 		}
+		start := time.Now()
+		until = start.Add(time.Hour)
+		if d, err := l.Allow(t.Context(), "new", 1); err != nil || d.Allowed || d.Degraded || d.RetryAfter <= 0 || time.Since(start) > 250*time.Millisecond {
+			t.Errorf("when every race is lost: %+v, %v after %v", d, err, time.Since(start))
+		}
 		f.wantLog(t, 0, 0)
+	})
+}
+
+func TestSlowAnswersDoNotExcuseAHang(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, l := newFaulty(t, 1000, func(req window.Request) error {
+			if time.Sleep(130 * time.Millisecond); req.Key == "stuck" {
+				return hang(t)(req)
+			}
+			return nil
+		})
+		var wg sync.WaitGroup
+		for range 4 {
+			wg.Go(func() { allowed(t, l, 1, 100) })
+			time.Sleep(30 * time.Millisecond)
+		}
+		start := time.Now()
+		if d, _ := l.Allow(t.Context(), "stuck", 1); !d.Degraded || time.Since(start) > 375*time.Millisecond {
+			t.Errorf("got %+v after %v", d, time.Since(start))
+		}
+		wg.Wait()
+		time.Sleep(time.Second)
+	})
+}
+
+func TestOneDeadShardLeavesTheOthersLimited(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, l := newFaulty(t, 5, func(req window.Request) error {
+			if req.Key == "dead" {
+				return errBroken
+			}
+			return nil
+		})
+		var total int64
+		for i := range 1000 {
+			for range 1 + i%5 {
+				if d, _ := l.Allow(t.Context(), "dead", 1); !d.Degraded {
+					t.Fatalf("on the dead shard: %+v", d)
+				}
+			}
+			total += allowed(t, l, 1, 1)
+			time.Sleep(10 * time.Millisecond)
+		}
+		if f.wantLog(t, 1, 0); total != 5 {
+			t.Errorf("%d allowed on the live shard, want 5", total)
+		}
+		time.Sleep(time.Second)
+		allowed(t, l, 1, 1)
+		f.wantLog(t, 1, 1)
 	})
 }
 

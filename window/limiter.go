@@ -52,7 +52,7 @@ type Options struct {
 	// math.MaxUint, allows everything, and 0 refuses everything.
 	FallbackLimit uint
 
-	// Logger gets one warning when the store goes down, and one line when it is back.
+	// Logger gets one warning when the store starts to fail, and one line when it is back.
 	// The default, also for nil, is slog.Default().
 	Logger *slog.Logger
 }
@@ -145,8 +145,8 @@ func (l *Limiter) ask(ctx context.Context, key string, cost uint) (Decision, err
 		}
 		return answer{decision: d}, err
 	}
-	// Each race that is lost here was won by someone else, so the fleet moves on.
-	for spread := 100 * time.Microsecond; ; spread = min(2*spread, 20*time.Millisecond) {
+	const maxSpread = 20 * time.Millisecond
+	for began, spread := time.Now(), 100*time.Microsecond; ; spread = min(2*spread, maxSpread) {
 		a, err := guard.Call(ctx, l.guard, take)
 		switch {
 		case err != nil && ctx.Err() != nil:
@@ -155,6 +155,9 @@ func (l *Limiter) ask(ctx context.Context, key string, cost uint) (Decision, err
 			return l.fallBack(key, cost), nil
 		case !errors.Is(a.err, ErrContended):
 			return a.decision, a.err
+		case l.opts.StoreTimeout > 0 && time.Since(began)+spread >= l.opts.StoreTimeout:
+			// The store is healthy, so failing open would break the limit for nothing.
+			return Decision{RetryAfter: maxSpread}, nil
 		}
 		if err := pause.For(ctx, pause.Jitter(spread)); err != nil {
 			return Decision{}, err

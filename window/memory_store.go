@@ -12,7 +12,7 @@ import (
 )
 
 // A MemoryStore is a [Store] for one process. It has no goroutine: a key that has
-// been idle for about two windows is dropped by a later call, for any key.
+// been idle for about two windows (four if Weighted) is dropped by a later call, for any key.
 //
 // It reads the Unix clock once, and the monotonic clock from there on, so setting the
 // system's time frees no room. Make one with [NewMemoryStore].

@@ -15,14 +15,14 @@ type Store interface {
 	// are shared by requests that have the same Key, Per and Weighted.
 	//
 	// It must be safe for concurrent use. It may overrun ctx: a Limiter does not
-	// wait for it beyond StoreTimeout. An error means that the store is down,
+	// wait for it beyond StoreTimeout. An error is a failure of the store,
 	// unless it matches [ErrContended] or [ErrForeignData].
 	Take(ctx context.Context, req Request) (Decision, error)
 }
 
 var (
 	// ErrContended is for a Store whose update lost a race, and changed nothing.
-	// The Limiter asks again.
+	// The Limiter asks again, and refuses the call if that goes on for StoreTimeout.
 	ErrContended = errors.New("window: another writer got there first")
 
 	// ErrForeignData is for a Store that finds something else under one of its keys,

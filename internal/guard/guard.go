@@ -4,10 +4,8 @@ package guard
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
@@ -17,6 +15,14 @@ const (
 
 	// maxProbes bounds the calls left behind in a store that never returns.
 	maxProbes = 16
+
+	// maxErrors in a row take a store down, as one timeout does.
+	maxErrors = 3
+
+	// patchyFor is how long a store that has mixed errors with answers is taken to have
+	// lost only some keys: a shard, say. Its errors then have to last a ProbeInterval to
+	// take it down, so that its other keys stay limited.
+	patchyFor = 10 * time.Second
 
 	// foreignInterval is the least time between warnings about foreign data.
 	foreignInterval = time.Minute
@@ -28,26 +34,33 @@ var (
 
 	// ErrForeignData is a fault of one key, not of the store.
 	ErrForeignData = errors.New("the key holds someone else's data")
+
+	errTimeout = errors.New("no answer")
 )
 
-// A Guard times out calls to one store, notices when it goes down and comes back,
-// logs both, and in between lets only an occasional probe through.
+// A Guard times out calls to one store, notices when it fails and when it is back, logs
+// both, and while it is down lets only an occasional probe through.
 type Guard struct {
 	timeout time.Duration // 0 for none
 	logger  *slog.Logger
 	start   time.Time // all times are since this
 
-	// phase counts the changes between up (even) and down (odd). A call's result
-	// changes it only if it has not changed since the call began.
-	phase atomic.Uint64
+	mu sync.Mutex
+	// phase counts the changes between up (even) and down (odd). A call that began in
+	// an earlier phase has nothing to say about this one.
+	phase     uint64
+	nextProbe time.Duration
+	probes    int // still running
 
-	// backlogAt is when a call that had waited long was last answered.
-	backlogAt atomic.Int64
+	errors                int // in a row
+	firstError, lastError time.Duration
+	patchyUntil           time.Duration
+	warned                bool // and not yet said that the store is back
+	foreign               bool // the last answer was about foreign data
+	nextForeign           time.Duration
 
-	mu          sync.Mutex
-	nextProbe   time.Duration
-	probes      int // still running
-	nextForeign time.Duration
+	// The latest answer to a call that had waited long, which is a sign of a queue.
+	slowBegan, slowAnswered time.Duration
 }
 
 // New returns a Guard for a store that is up.
@@ -55,163 +68,104 @@ func New(timeout time.Duration, logger *slog.Logger) *Guard {
 	return &Guard{timeout: timeout, logger: logger, start: time.Now()}
 }
 
-// Down reports whether the store is taken to be down.
-func (g *Guard) Down() bool { return g.phase.Load()%2 == 1 }
+func (g *Guard) now() time.Duration { return time.Since(g.start) }
 
-// Call returns fn's results, or ErrDown, or an error when fn times out or ctx ends.
-//
-// fn runs in a goroutine, since clients ignore contexts. It is not told when ctx
-// ends, only when it times out: a store that hangs must be noticed even if every
-// caller is less patient than the timeout.
-func Call[T any](ctx context.Context, g *Guard, fn func(context.Context) (T, error)) (T, error) {
-	phase := g.phase.Load()
-	probe := phase%2 == 1
-	if probe && !g.beginProbe() {
-		var none T
-		return none, ErrDown
-	}
-	return run(ctx, g, phase, probe, fn)
+// Failing reports whether the latest call got no use out of the store.
+func (g *Guard) Failing() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.errors > 0 || g.foreign
 }
 
-// Insist is Call, except that it tries a store that is down too.
-func Insist[T any](ctx context.Context, g *Guard, fn func(context.Context) (T, error)) (T, error) {
-	return run(ctx, g, g.phase.Load(), false, fn)
-}
-
-// A call ends once: with fn's results or with a timeout, whichever is first.
-type call[T any] struct {
-	g     *Guard
+// A ticket lets one call through.
+type ticket struct {
 	phase uint64
 	began time.Duration
-
-	ctx    context.Context // fn's
-	cancel context.CancelFunc
-
-	mu    sync.Mutex
-	timer *time.Timer
-	due   time.Duration
-	ended bool
-
-	done   chan struct{} // closed when result and err are set
-	result T
-	err    error
+	probe bool
 }
 
-func run[T any](ctx context.Context, g *Guard, phase uint64, probe bool, fn func(context.Context) (T, error)) (T, error) {
-	c := &call[T]{g: g, phase: phase, began: time.Since(g.start), done: make(chan struct{})}
-	c.ctx, c.cancel = context.WithCancel(context.WithoutCancel(ctx))
-	if g.timeout > 0 {
-		c.mu.Lock()
-		c.due, c.timer = c.began+g.timeout, time.AfterFunc(g.timeout, c.expire)
-		c.mu.Unlock()
-	}
-	go func() {
-		var result T
-		var err error
-		defer func() {
-			if p := recover(); p != nil { // nobody could recover it from this goroutine
-				err = fmt.Errorf("the store panicked: %v", p)
-			}
-			if probe {
-				g.endProbe()
-			}
-			c.end(result, err)
-		}()
-		result, err = fn(c.ctx)
-	}()
-	select {
-	case <-c.done:
-		return c.result, c.err
-	case <-ctx.Done():
-		var none T
-		return none, ctx.Err()
-	}
-}
-
-// expire times the call out, unless the wait is no sign of a failure: the store is
-// working through a queue, or this process was frozen or starved and is late itself.
-func (c *call[T]) expire() {
-	g, now := c.g, time.Since(c.g.start)
-	backlogAt := time.Duration(g.backlogAt.Load())
-	c.mu.Lock()
-	excused := !c.ended && (backlogAt > c.began && now-backlogAt < g.timeout/2 || now-c.due > g.timeout/2)
-	if excused {
-		c.due = now + g.timeout/2
-		c.timer.Reset(g.timeout / 2)
-	}
-	c.mu.Unlock()
-	if !excused {
-		var none T
-		c.end(none, fmt.Errorf("no answer within %v", g.timeout))
-	}
-}
-
-func (c *call[T]) end(result T, err error) {
-	c.mu.Lock()
-	late := c.ended
-	c.ended = true
-	if c.timer != nil {
-		c.timer.Stop()
-	}
-	c.mu.Unlock()
-	if late {
-		return
-	}
-	c.result, c.err = result, err
-	c.g.record(c.ctx, c.phase, c.began, err)
-	c.cancel()
-	close(c.done)
-}
-
-// record draws the consequences of a call's end.
-func (g *Guard) record(ctx context.Context, phase uint64, began time.Duration, err error) {
-	now, wasDown := time.Since(g.start), phase%2 == 1
-	foreign := errors.Is(err, ErrForeignData)
-	if err != nil && !foreign {
-		g.mu.Lock()
-		g.nextProbe = now + ProbeInterval
-		g.mu.Unlock()
-		if !wasDown && g.phase.CompareAndSwap(phase, phase+1) {
-			g.logger.WarnContext(ctx, "retryquota: the store is down; using this process's fallback", "error", err.Error())
+func (g *Guard) admit(insist bool) (ticket, bool) {
+	now := g.now()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	t := ticket{phase: g.phase, began: now, probe: g.phase%2 == 1 && !insist}
+	if t.probe {
+		if now < g.nextProbe || g.probes == maxProbes {
+			return t, false
 		}
-		return
+		g.nextProbe = now + ProbeInterval
+		g.probes++
 	}
-	if now-began >= g.timeout/2 {
-		g.backlogAt.Store(int64(now))
-	}
-	if wasDown && g.phase.CompareAndSwap(phase, phase+1) {
-		g.logger.InfoContext(ctx, "retryquota: the store is back")
-	}
-	if foreign && g.claim(&g.nextForeign, now, foreignInterval) {
-		g.logger.WarnContext(ctx, "retryquota: leaving a key alone; using this process's fallback for it", "error", err.Error())
-	}
-}
-
-// claim reports whether now has reached *next, and if so moves that on by interval.
-func (g *Guard) claim(next *time.Duration, now, interval time.Duration) bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if now < *next {
-		return false
-	}
-	*next = now + interval
-	return true
-}
-
-func (g *Guard) beginProbe() bool {
-	now := time.Since(g.start)
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if now < g.nextProbe || g.probes == maxProbes {
-		return false
-	}
-	g.nextProbe = now + ProbeInterval
-	g.probes++
-	return true
+	return t, true
 }
 
 func (g *Guard) endProbe() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.probes--
+}
+
+// working reports whether the store has just answered a call that was ahead of one that
+// began then. There are only so many of those, so this cannot stay true.
+func (g *Guard) working(began, now time.Duration) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.slowAnswered > began && now-g.slowAnswered < g.timeout/2 && g.slowBegan-began < g.timeout/2
+}
+
+// record draws the consequences of a call's end.
+func (g *Guard) record(ctx context.Context, t ticket, err error) {
+	now, foreign := g.now(), errors.Is(err, ErrForeignData)
+	var warn, back, warnForeign bool
+	g.mu.Lock()
+	switch {
+	case t.phase != g.phase:
+	case err != nil && !foreign:
+		warn = g.failed(now, errors.Is(err, errTimeout))
+	default:
+		back = g.answered(t.began, now)
+		g.foreign = foreign
+		if warnForeign = foreign && now >= g.nextForeign; warnForeign {
+			g.nextForeign = now + foreignInterval
+		}
+	}
+	g.mu.Unlock()
+
+	if warn {
+		g.logger.WarnContext(ctx, "retryquota: the store is failing; using this process's fallback", "error", err.Error())
+	}
+	if back {
+		g.logger.InfoContext(ctx, "retryquota: the store is back")
+	}
+	if warnForeign {
+		g.logger.WarnContext(ctx, "retryquota: leaving a key alone; using this process's fallback for it", "error", err.Error())
+	}
+}
+
+func (g *Guard) failed(now time.Duration, timedOut bool) (warn bool) {
+	if g.errors++; g.errors == 1 {
+		g.firstError = now
+	}
+	g.lastError, g.nextProbe = now, now+ProbeInterval
+	if timedOut || g.errors >= maxErrors && (now >= g.patchyUntil || now-g.firstError >= ProbeInterval) {
+		g.phase |= 1
+	}
+	warn, g.warned = !g.warned, true
+	return warn
+}
+
+func (g *Guard) answered(began, now time.Duration) (back bool) {
+	if now-began >= g.timeout/2 {
+		g.slowBegan, g.slowAnswered = began, now
+	}
+	if g.errors > 0 {
+		g.errors, g.patchyUntil = 0, now+patchyFor
+	}
+	wasDown := g.phase%2 == 1
+	if wasDown {
+		g.phase++
+	}
+	back = g.warned && (wasDown || now-g.lastError >= ProbeInterval)
+	g.warned = g.warned && !back
+	return back
 }

@@ -60,11 +60,15 @@ func (s *Store) send(ctx context.Context, groups []*group) {
 		items, err = s.read(groups)
 	}
 	for _, g := range groups {
-		if err == nil {
-			err = ctx.Err()
-		}
-		if g.Err = err; err == nil {
-			g.Err = s.decide(g, items[g.Key])
+		switch item := items[g.Key]; {
+		case ctx.Err() != nil:
+			g.Err = ctx.Err()
+		case err == nil || item != nil:
+			g.Err = s.decide(g, item)
+		case len(groups) > 1: // it may be a new key, on a server that did answer
+			s.send(ctx, []*group{g})
+		default:
+			g.Err = err
 		}
 	}
 }
@@ -92,10 +96,13 @@ func (s *Store) read(groups []*group) (map[string]*memcache.Item, error) {
 func (s *Store) decide(g *group, item *memcache.Item) error {
 	var counts window.Counts
 	save := s.client.CompareAndSwap
-	if item == nil {
+	switch {
+	case item == nil:
 		item, save = &memcache.Item{Key: g.Key}, s.client.Add
-	} else if counts.UnmarshalText(item.Value) != nil {
+	case counts.UnmarshalText(item.Value) != nil:
 		return windowkey.Foreign(g.Key)
+	case item.CasID == 0:
+		return errors.New("memcachestore: the server has compare-and-swap turned off, by its option -C")
 	}
 
 	now, changed := time.Now(), false

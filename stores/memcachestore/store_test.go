@@ -4,6 +4,9 @@ import (
 	"bufio"
 	"fmt"
 	"net"
+	"strconv"
+	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -55,6 +58,34 @@ func TestRestartBetweenCallsIsNoFailure(t *testing.T) {
 		server.Start()
 	}
 	log.Want(t, 0, 0)
+}
+
+func TestServerWithoutCompareAndSwapIsNamed(t *testing.T) {
+	l, log := storecheck.Limiter(t, memcachestore.New(connect(t, testserver.Memcached(t, "-C").Addr)), 5, storecheck.Patient)
+	if _, degraded := storecheck.Flood(t, l, "key", 1, 2); degraded != 1 || !strings.Contains(log.String(), "-C") {
+		t.Errorf("%d calls were degraded, with the log %s", degraded, log)
+	}
+}
+
+func TestDeadServerSparesTheKeysOfAnother(t *testing.T) {
+	var servers memcache.ServerList
+	live, dead := testserver.Memcached(t), testserver.Memcached(t)
+	if err := servers.SetServers(live.Addr, dead.Addr); err != nil {
+		t.Fatal(err)
+	}
+	dead.Kill()
+	store := memcachestore.New(connect(t, live.Addr, dead.Addr))
+	var wg sync.WaitGroup
+	for i := range 300 {
+		wg.Go(func() {
+			req := window.Request{Key: strconv.Itoa(i), Cost: 1, Limit: 1, Per: time.Hour}
+			home, _ := servers.PickServer(windowkey.Of(req))
+			if d, err := store.Take(t.Context(), req); d.Allowed != (home.String() == live.Addr) || d.Allowed != (err == nil) {
+				t.Errorf("a key on %v: %+v, %v", home, d, err)
+			}
+		})
+	}
+	wg.Wait()
 }
 
 func TestRoundTrips(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	_ "embed"
 	"fmt"
 	"net/url"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -45,9 +46,11 @@ type ledger struct {
 	deposits, refunds atomic.Uint64 // not sent yet
 	balance, capacity atomic.Uint64 // as last seen
 
-	// queue has one lane, which guards the fields below it.
-	queue  batch.Queue[struct{}, *claim, struct{}]
-	calls  uint64
+	// queue has one lane, so calls overlap only when the earlier one has been given up.
+	queue batch.Queue[struct{}, *claim, struct{}]
+	calls atomic.Uint64
+
+	mu     sync.Mutex
 	credit credit
 }
 
@@ -105,34 +108,51 @@ func (l *ledger) send(ctx context.Context, groups []*claimGroup) {
 	g := groups[0]
 	g.Results = make([]struct{}, len(g.Jobs))
 
-	// Without its receipt, a credit that did arrive would be applied again. The wall
-	// clock is the one that runs while a process is frozen.
-	if time.Since(l.credit.firstSent.Round(0)) > receiptLife/2 {
-		l.credit = credit{number: l.credit.number}
-	}
-	if !l.credit.empty() {
-		if g.Err = l.exchange(ctx, nil); g.Err != nil {
+	cr, again := l.nextCredit()
+	for ; again; cr, again = l.nextCredit() {
+		if g.Err = l.exchange(ctx, cr, nil); g.Err != nil {
 			return
 		}
 	}
-	l.credit = credit{l.credit.number + 1, l.deposits.Swap(0), l.refunds.Swap(0), time.Now()}
-
 	var claims []*claim
 	for _, c := range g.Jobs {
 		if (c.cost > 0 || c.probe) && !c.settled.Load() {
 			claims = append(claims, c)
 		}
 	}
-	if len(claims) > 0 || !l.credit.empty() {
-		g.Err = l.exchange(ctx, claims)
+	if len(claims) > 0 || !cr.empty() {
+		g.Err = l.exchange(ctx, cr, claims)
+	}
+}
+
+// nextCredit returns the credit that is still unanswered, or else a new one with all
+// that has gathered.
+func (l *ledger) nextCredit() (_ credit, again bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	// Without its receipt, a credit that did arrive would be applied again, so an old one
+	// is given up. The wall clock is the one that runs while a process is frozen.
+	if again = !l.credit.empty() && time.Since(l.credit.firstSent.Round(0)) < receiptLife/2; !again {
+		l.credit = credit{l.credit.number + 1, l.deposits.Swap(0), l.refunds.Swap(0), time.Now()}
+	}
+	return l.credit, again
+}
+
+func (l *ledger) answered(cr credit) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.credit.number == cr.number {
+		l.credit = credit{number: cr.number}
 	}
 }
 
 // exchange is one round trip.
-func (l *ledger) exchange(ctx context.Context, claims []*claim) error {
-	l.calls++
+func (l *ledger) exchange(ctx context.Context, cr credit, claims []*claim) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
 	args := append(make([]any, 0, len(l.settings)+4+len(claims)), l.settings...)
-	args = append(args, l.calls, l.credit.number, min(l.credit.deposits, maxExact), min(l.credit.refunds, maxExact))
+	args = append(args, l.calls.Add(1), cr.number, min(cr.deposits, maxExact), min(cr.refunds, maxExact))
 	for _, c := range claims {
 		args = append(args, min(uint64(c.cost), maxExact))
 	}
@@ -145,7 +165,7 @@ func (l *ledger) exchange(ctx context.Context, claims []*claim) error {
 	case reply[0] < 0:
 		return windowkey.Foreign(l.keys[reply[1]-1])
 	}
-	l.credit = credit{number: l.credit.number}
+	l.answered(cr)
 
 	balance := uint64(reply[0])
 	for _, c := range claims {

@@ -32,7 +32,7 @@ type QuotaOptions struct {
 	// and 0 waits without limit.
 	StoreTimeout time.Duration
 
-	// Logger gets one warning when the server goes down, and one line when it is
+	// Logger gets one warning when the server starts to fail, and one line when it is
 	// back. The default, also for nil, is slog.Default().
 	Logger *slog.Logger
 }
@@ -176,7 +176,7 @@ func (q *Quota) capacity() uint {
 	return saturate.Uint(q.ledger.capacity.Load())
 }
 
-func (q *Quota) isLocal() bool { return q.guard.Down() || q.closed.Load() }
+func (q *Quota) isLocal() bool { return q.guard.Failing() || q.closed.Load() }
 
 // Flush sends the deposits and refunds made so far, and returns when the server has
 // them. Call it before the process is frozen, as a Lambda is after each invocation.
@@ -199,7 +199,7 @@ func (q *Quota) Close() error {
 }
 
 func (q *Quota) flush(ctx context.Context) (struct{}, error) {
-	return q.ledger.submit(ctx, &claim{probe: q.guard.Down()})
+	return q.ledger.submit(ctx, &claim{probe: q.guard.Failing()})
 }
 
 func (q *Quota) flushSoon(after time.Duration) {
@@ -224,7 +224,7 @@ func (q *Quota) flushInBackground() {
 		// look like a burst of traffic and raise the fleet's capacity.
 		q.ledger.deposits.Store(0)
 	}
-	if err != nil || q.guard.Down() {
+	if err != nil || q.guard.Failing() {
 		q.flushSoon(guard.ProbeInterval)
 	}
 }

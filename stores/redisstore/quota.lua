@@ -31,7 +31,8 @@ if receipt == nil then return {-1, 2} end
 -- A call that was sent again gets its first answer, and changes nothing.
 local call, credit = tonumber(ARGV[6]), tonumber(ARGV[7])
 receipt = receipt or {0, 0}
-if call <= receipt[1] then return {receipt[3], receipt[4]} end
+if call == receipt[1] then return {receipt[3], receipt[4]} end
+if call < receipt[1] then return redis.error_reply('overtaken by a later call') end
 local deposits, refunds = 0, 0
 if credit > receipt[2] then deposits, refunds = tonumber(ARGV[8]), tonumber(ARGV[9]) end
 

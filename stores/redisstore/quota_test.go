@@ -285,7 +285,7 @@ func TestLostRepliesMintAndLoseNothing(t *testing.T) {
 		}
 	})
 	check(t, q.AddTokens(1))
-	testserver.Eventually(t, "a flush to succeed", func() bool { return q.Flush(t.Context()) == nil })
+	check(t, q.Flush(t.Context())) // while the first connection is still waiting
 	wantBalance(t, direct, "key", 213)
 }
 
@@ -334,7 +334,7 @@ func TestQuotaLeavesForeignDataAlone(t *testing.T) {
 	check(t, client.Set(t.Context(), storedKey, "precious", 0).Err())
 	q, log := newQuota(t, client, "my orders", still, patient)
 	take(t, q, 500)
-	if got := balance(t, q); got != 0 || client.Get(t.Context(), storedKey).Val() != "precious" || !strings.Contains(log.String(), storedKey) {
+	if got := balance(t, q); got != 0 || q.Remaining() != 0 || client.Get(t.Context(), storedKey).Val() != "precious" || !strings.Contains(log.String(), storedKey) {
 		t.Errorf("the local quota has %d tokens, and the log is %s", got, log)
 	}
 	log.Want(t, 1, 0)

@@ -1,14 +1,38 @@
-// Package batch lets concurrent callers share round trips. It adds no delay of its
-// own: jobs gather only while earlier round trips are under way.
+// Package batch lets concurrent callers share round trips. It adds no delay of its own:
+// jobs gather only while earlier round trips are under way.
 package batch
 
 import (
 	"context"
+	"slices"
 	"sync"
+	"time"
+
+	"github.com/retryquota/retryquota/internal/guard"
 )
 
-// A Group is the jobs for one key in one flight, in order of arrival. Send sets
-// either Err, or one result for each job.
+// maxAbandoned bounds the calls of Send that go on after losing their lane.
+const maxAbandoned = 4
+
+// A Queue sends jobs in flights. Set the exported fields before use. It has a goroutine
+// only while jobs are waiting.
+type Queue[K comparable, J, R any] struct {
+	// Lanes is the most flights under way at once. A flight whose callers have all left
+	// does not count, so that one dead connection does not hold up the rest.
+	Lanes   int
+	MaxKeys int // the most groups in a flight
+	Send    func(context.Context, []*Group[K, J, R])
+
+	mu        sync.Mutex
+	busy      int // lanes; all of them, if any flight is boarding
+	abandoned int
+	answered  time.Time             // when a flight last landed well, while others waited
+	boarding  []*flight[K, J, R]    // oldest first
+	byKey     map[K]*Group[K, J, R] // the groups of those flights
+}
+
+// A Group is the jobs for one key in one flight, in order of arrival. Send sets either
+// Err, or one result for each job.
 type Group[K comparable, J, R any] struct {
 	Key     K
 	Jobs    []J
@@ -16,51 +40,67 @@ type Group[K comparable, J, R any] struct {
 	Err     error
 
 	flight *flight[K, J, R]
+	seats  []*seat[J] // while boarding
+}
+
+type seat[J any] struct {
+	job   J
+	left  bool // its caller has
+	place int  // in Jobs
 }
 
 // A flight is the groups that one call of Send gets.
 type flight[K comparable, J, R any] struct {
+	q       *Queue[K, J, R]
 	groups  []*Group[K, J, R]
-	callers int                // who are still waiting
-	cancel  context.CancelFunc // set on departure
+	callers int // who are still waiting
 	landed  chan struct{}
+
+	// These are set on departure.
+	cancel  context.CancelFunc
+	headway time.Time
+
+	laneless bool // it has landed, or been abandoned
 }
 
-// A Queue sends jobs in flights. Set the exported fields before use. It has a
-// goroutine only while jobs are waiting.
-type Queue[K comparable, J, R any] struct {
-	Lanes   int // the most flights under way at once
-	MaxKeys int // the most groups in a flight
-	Send    func(context.Context, []*Group[K, J, R])
-
-	mu       sync.Mutex
-	busy     int                   // lanes; all of them, if any flight is boarding
-	boarding []*flight[K, J, R]    // oldest first
-	byKey    map[K]*Group[K, J, R] // the groups of those flights
+// Headway implements guard.Queue.
+func (f *flight[K, J, R]) Headway() time.Time {
+	f.q.mu.Lock()
+	defer f.q.mu.Unlock()
+	if f.cancel != nil {
+		return f.headway
+	}
+	return f.q.answered
 }
 
-// Do has job sent, and returns its result.
+// Do has job sent, and returns its result. A job whose context ends in time is not sent.
 func (q *Queue[K, J, R]) Do(ctx context.Context, key K, job J) (result R, err error) {
 	q.mu.Lock()
 	if q.busy < q.Lanes {
 		q.busy++
 		q.mu.Unlock()
-		return q.sendAlone(ctx, key, job)
+		g := &Group[K, J, R]{Key: key, Jobs: []J{job}}
+		if next := q.fly(ctx, &flight[K, J, R]{groups: []*Group[K, J, R]{g}}); next != nil {
+			go next()
+		}
+		return g.result(0)
 	}
-	g := q.group(key)
-	f, place := g.flight, len(g.Jobs)
-	g.Jobs = append(g.Jobs, job)
+	g, s := q.group(key), &seat[J]{job: job}
+	f := g.flight
+	g.seats = append(g.seats, s)
 	f.callers++
 	q.mu.Unlock()
 
+	guard.Queued(ctx, f)
 	select {
 	case <-f.landed:
-		return g.result(place)
+		return g.result(s.place)
 	case <-ctx.Done():
 		q.mu.Lock()
 		defer q.mu.Unlock()
+		s.left = true
 		if f.callers--; f.callers == 0 && f.cancel != nil {
-			f.cancel() // stops the client from sending it again
+			f.cancel() // also stops the client from sending it again
 		}
 		return result, ctx.Err()
 	}
@@ -73,24 +113,13 @@ func (g *Group[K, J, R]) result(place int) (result R, err error) {
 	return g.Results[place], nil
 }
 
-func (q *Queue[K, J, R]) sendAlone(ctx context.Context, key K, job J) (R, error) {
-	defer func() {
-		if ctx, f := q.depart(); f != nil {
-			go q.drain(ctx, f)
-		}
-	}()
-	g := &Group[K, J, R]{Key: key, Jobs: []J{job}}
-	q.Send(ctx, []*Group[K, J, R]{g})
-	return g.result(0)
-}
-
 // group returns key's group in a flight that is still boarding.
 func (q *Queue[K, J, R]) group(key K) *Group[K, J, R] {
 	if g := q.byKey[key]; g != nil {
 		return g
 	}
 	if n := len(q.boarding); n == 0 || len(q.boarding[n-1].groups) == q.MaxKeys {
-		q.boarding = append(q.boarding, &flight[K, J, R]{landed: make(chan struct{})})
+		q.boarding = append(q.boarding, &flight[K, J, R]{q: q, landed: make(chan struct{})})
 	}
 	if q.byKey == nil {
 		q.byKey = map[K]*Group[K, J, R]{}
@@ -100,31 +129,78 @@ func (q *Queue[K, J, R]) group(key K) *Group[K, J, R] {
 	return g
 }
 
-// depart gives the caller's lane to the oldest flight that anyone is waiting for, or
-// frees the lane if there is none.
-func (q *Queue[K, J, R]) depart() (context.Context, *flight[K, J, R]) {
+// fly sends f in a lane that the caller holds. It returns what to run next in that lane,
+// or nil.
+func (q *Queue[K, J, R]) fly(ctx context.Context, f *flight[K, J, R]) (next func()) {
+	stop := context.AfterFunc(ctx, func() { q.abandon(f) })
+	func() {
+		defer guard.Recover(func(err error) {
+			for _, g := range f.groups {
+				g.Err = err
+			}
+		})
+		q.Send(ctx, f.groups)
+	}()
+	stop()
+
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	if f.laneless {
+		q.abandoned--
+		return nil
+	}
+	if f.laneless = true; len(q.boarding) > 0 && slices.ContainsFunc(f.groups, func(g *Group[K, J, R]) bool { return g.Err == nil }) {
+		q.answered = time.Now()
+	}
+	return q.passLane()
+}
+
+func (q *Queue[K, J, R]) abandon(f *flight[K, J, R]) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if !f.laneless && q.abandoned < maxAbandoned {
+		f.laneless = true
+		q.abandoned++
+		if next := q.passLane(); next != nil {
+			go next()
+		}
+	}
+}
+
+// passLane returns a func that works through the waiting flights, or frees the lane if
+// there are none. q.mu is held.
+func (q *Queue[K, J, R]) passLane() func() {
 	for len(q.boarding) > 0 {
 		f := q.boarding[0]
 		q.boarding[0], q.boarding = nil, q.boarding[1:]
-		for _, g := range f.groups {
-			delete(q.byKey, g.Key)
-		}
-		if f.callers > 0 {
+		if q.closeDoors(f); f.callers > 0 {
 			var ctx context.Context
 			ctx, f.cancel = context.WithCancel(context.Background())
-			return ctx, f
+			f.headway = q.answered
+			return func() {
+				next := q.fly(ctx, f)
+				f.cancel()
+				if close(f.landed); next != nil {
+					go next()
+				}
+			}
 		}
 	}
 	q.busy--
-	return nil, nil
+	return nil
 }
 
-func (q *Queue[K, J, R]) drain(ctx context.Context, f *flight[K, J, R]) {
-	for ; f != nil; ctx, f = q.depart() {
-		q.Send(ctx, f.groups)
-		f.cancel()
-		close(f.landed)
-	}
+// closeDoors drops the jobs whose callers have left. They were answered some other way,
+// and a call that was refused must not be counted afterwards.
+func (q *Queue[K, J, R]) closeDoors(f *flight[K, J, R]) {
+	f.groups = slices.DeleteFunc(f.groups, func(g *Group[K, J, R]) bool {
+		delete(q.byKey, g.Key)
+		g.Jobs = make([]J, 0, len(g.seats))
+		for _, s := range g.seats {
+			if !s.left {
+				s.place, g.Jobs = len(g.Jobs), append(g.Jobs, s.job)
+			}
+		}
+		return len(g.Jobs) == 0
+	})
 }
