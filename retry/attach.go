@@ -3,6 +3,7 @@ package retry
 import (
 	"context"
 	"errors"
+	"io"
 
 	"github.com/aws/smithy-go/middleware"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
@@ -15,6 +16,7 @@ const (
 	sdkRetryID   = "Retry"
 	sdkPresignID = "PresignHTTPRequest"
 
+	placeID   = "retryquota.Place"
 	callID    = "retryquota.Call"
 	attemptID = "retryquota.Attempt"
 	bodyID    = "retryquota.Body"
@@ -35,10 +37,34 @@ func (r *Standard) Attach(stack *middleware.Stack) error {
 	if _, ok := stack.Finalize.Get(sdkPresignID); ok {
 		return nil // nothing is sent, so nothing must be earned
 	}
-	// The last Attach wins. Remove fails only if there is nothing to remove.
-	_, _ = stack.Finalize.Remove(callID)
-	_, _ = stack.Finalize.Remove(attemptID)
-	_, _ = stack.Deserialize.Remove(bodyID)
+	// Later API options may put steps of their own next to the SDK's retry step, so ours
+	// take their places again when the stack runs.
+	again := func(ctx context.Context, in middleware.InitializeInput, next middleware.InitializeHandler) (
+		out middleware.InitializeOutput, metadata middleware.Metadata, err error,
+	) {
+		if _, ok := stack.Finalize.Get(sdkRetryID); ok {
+			if err := r.placeSteps(stack); err != nil {
+				return out, metadata, err
+			}
+		}
+		return next.HandleInitialize(ctx, in)
+	}
+	if _, ok := stack.Initialize.Get(placeID); ok {
+		_, _ = stack.Initialize.Remove(placeID)
+	}
+	return errors.Join(r.placeSteps(stack), stack.Initialize.Add(middleware.InitializeMiddlewareFunc(placeID, again), middleware.After))
+}
+
+func (r *Standard) placeSteps(stack *middleware.Stack) error {
+	// The last Attach wins.
+	for _, id := range [...]string{callID, attemptID} {
+		if _, ok := stack.Finalize.Get(id); ok {
+			_, _ = stack.Finalize.Remove(id)
+		}
+	}
+	if _, ok := stack.Deserialize.Get(bodyID); ok {
+		_, _ = stack.Deserialize.Remove(bodyID)
+	}
 
 	if r.opts.AttemptTimeout > 0 {
 		if err := stack.Deserialize.Add(middleware.DeserializeMiddlewareFunc(bodyID, handOverBody), middleware.After); err != nil {
@@ -88,7 +114,7 @@ func canRewind(request any) bool {
 // timedSend is an attempt under AttemptTimeout, as handOverBody finds it.
 type timedSend struct {
 	*attempt.Timer
-	hasBody bool
+	body io.Closer // the response's, if there is one
 }
 
 type timedSendKey struct{}
@@ -104,7 +130,11 @@ func (r *Standard) send(ctx context.Context, in middleware.FinalizeInput, next m
 	timed := &timedSend{Timer: timer}
 	out, metadata, err = next.HandleFinalize(context.WithValue(timedCtx, timedSendKey{}, timed), in)
 	timeout := timer.Stop()
-	if err != nil || !timed.hasBody {
+	if timeout != nil && err == nil && timed.body != nil && !timer.BodyClosed() {
+		_ = timed.body.Close() // the caller would get a stream that has been cut off
+		out, err = middleware.FinalizeOutput{}, timeout
+	}
+	if err != nil || timed.body == nil {
 		timer.Release()
 	}
 	// smithy-go reports the timeout as a cancellation, which it was not.
@@ -121,7 +151,8 @@ func handOverBody(ctx context.Context, in middleware.DeserializeInput, next midd
 	out, metadata, err = next.HandleDeserialize(ctx, in)
 	timed, _ := ctx.Value(timedSendKey{}).(*timedSend)
 	if resp, ok := out.RawResponse.(*smithyhttp.Response); ok && timed != nil && err == nil && resp.Body != nil {
-		resp.Body, timed.hasBody = timed.ReleaseWith(resp.Body), true
+		resp.Body = timed.ReleaseWith(resp.Body)
+		timed.body = resp.Body
 	}
 	return out, metadata, err
 }

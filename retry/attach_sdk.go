@@ -70,7 +70,7 @@ func (c *attachedCall) buyRetry(f failure) *Error {
 	var err error
 	switch c.backoff, err = c.r.delay(c.attempts, c.last); {
 	case c.ctx.Err() != nil:
-		c.stopped = c.stop(contextEnd(c.ctx))
+		c.stopped = c.stopForContext()
 	case !c.rewindable:
 		c.stopped = c.stop(NotReplayable, nil)
 	case err != nil:
@@ -80,7 +80,11 @@ func (c *attachedCall) buyRetry(f failure) *Error {
 			c.backoff = min(c.backoff, c.delay)
 		}
 	}
-	c.unsent = c.stopped == nil
+	// After any stop, the SDK has a long poll sleep, so that a loop around it does not
+	// spin. That is wanted only when the quota has refused.
+	if c.unsent = c.stopped == nil; !c.unsent && c.stopped.Reason != QuotaExceeded {
+		c.backoff = 0
+	}
 	return c.stopped
 }
 

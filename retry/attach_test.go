@@ -130,6 +130,23 @@ func TestAttachTimesOutAttemptsButNotBodies(t *testing.T) {
 	})
 }
 
+func TestAttachDoesNotHandOverACutOffBody(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(func(o *retry.StandardOptions) { o.AttemptTimeout = time.Second })
+		var contexts []context.Context
+		_, err := invoke(t.Context(), nil, func(req *http.Request) (*http.Response, error) {
+			if contexts = append(contexts, req.Context()); len(contexts) == 1 {
+				return answer(503)
+			}
+			time.Sleep(2 * time.Second)
+			return answer(200)
+		}, r.Attach)
+		if wantStop(t, err, retry.AttemptsSpent, context.DeadlineExceeded); contexts[0].Err() == nil {
+			t.Error("a failed attempt's context was never ended")
+		}
+	})
+}
+
 func TestSDKReleasesSettleOnce(t *testing.T) {
 	r := newRig(func(o *retry.StandardOptions) { o.RateLimiter = mintingLimiter{o.RateLimiter} })
 	for _, results := range [][]error{{nil, nil}, {errBusy, nil}} {

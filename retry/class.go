@@ -69,6 +69,9 @@ func (m *marked) Unwrap() error { return m.err }
 // RetryableError shows the mark to the AWS SDK's own retryer.
 func (m *marked) RetryableError() bool { return m.class.retryable() }
 
+// Timeout keeps the mark from hiding a timeout from *url.Error, which does not unwrap.
+func (m *marked) Timeout() bool { return isTimeout(m.err) }
+
 type hinted struct {
 	err  error
 	hint time.Duration

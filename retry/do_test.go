@@ -194,6 +194,18 @@ func TestDeadlineStopsAtOnce(t *testing.T) {
 	})
 }
 
+func TestCallersOwnDeadlineIsNotTransient(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		_, err := retry.Do(ctx, r.Standard, func(ctx context.Context) (int, error) { <-ctx.Done(); return 0, ctx.Err() })
+		if wantStop(t, err, retry.Deadline, context.DeadlineExceeded); len(r.events) != 1 || r.events[0].Class != retry.Fatal {
+			t.Errorf("the events are %+v", r.events)
+		}
+	})
+}
+
 func TestDeadlineAndAWaitForTokens(t *testing.T) {
 	// The tokens come after 14 s, and the backoff takes 1 s more.
 	for timeout, wantAfter := range map[time.Duration]time.Duration{14500 * time.Millisecond: 14 * time.Second, 5 * time.Second: 5 * time.Second} {

@@ -92,8 +92,12 @@ func (*Error) RetryableError() bool { return false }
 // Timeout reports whether the call ran out of time, or its last attempt did.
 // *url.Error asks this of the error that it wraps, and looks no deeper.
 func (e *Error) Timeout() bool {
-	var last timeoutError
-	return e.Reason == Deadline || e.Reason != Canceled && errors.As(e.Last, &last) && last.Timeout()
+	return e.Reason == Deadline || e.Reason != Canceled && isTimeout(e.Last)
+}
+
+func isTimeout(err error) bool {
+	var t timeoutError
+	return errors.As(err, &t) && t.Timeout()
 }
 
 // contextEnd explains a context that has ended.

@@ -18,6 +18,10 @@ import (
 // whether req can safely be sent again.
 func judge(req *http.Request, body *payload, resp *http.Response, connected bool, err error) (failure error, repeatable bool) {
 	if resp != nil {
+		// The base may be a Transport too, and have spent the retries already.
+		if inner := stopAt(resp); inner != nil && inner.Reason != retry.NotReplayable {
+			return inner, false
+		}
 		hint, _ := RetryAfter(resp.Header)
 		safe := resp.StatusCode == http.StatusTooManyRequests || idempotent(req)
 		return &statusError{resp.StatusCode, hint}, safe && body.rewindable()
@@ -72,7 +76,9 @@ func idempotent(req *http.Request) bool {
 	for name, values := range req.Header {
 		if strings.EqualFold(name, "Idempotency-Key") || strings.EqualFold(name, "X-Idempotency-Key") {
 			// In net/http, a key without values vouches for a request and is not sent.
-			return len(values) == 0 || values[0] != ""
+			if len(values) == 0 || values[0] != "" {
+				return true
+			}
 		}
 	}
 	return false

@@ -62,11 +62,13 @@ func (t *hostTable) get(u *url.URL) *host {
 		h.reused.Store(true)
 	}
 	h.once.Do(func() {
+		defer func() { // also after a panic, which must not break the host for good
+			if h.retryer == nil {
+				h.retryer = retry.NewStandard(func(o *retry.StandardOptions) { o.Name = h.name })
+			}
+		}()
 		if t.newRetryer != nil {
 			h.retryer = t.newRetryer(h.name)
-		}
-		if h.retryer == nil {
-			h.retryer = retry.NewStandard(func(o *retry.StandardOptions) { o.Name = h.name })
 		}
 	})
 	return h

@@ -35,6 +35,22 @@ func TestHostSpellings(t *testing.T) {
 	}
 }
 
+func TestPanicInRetryerBreaksOneCall(t *testing.T) {
+	transport := retryhttp.NewTransport(roundTripFunc(func(*http.Request) (*http.Response, error) {
+		return &http.Response{StatusCode: 200}, nil
+	}), func(o *retryhttp.Options) { o.Retryer = func(string) *retry.Standard { panic("boom") } })
+	for _, want := range []any{"boom", nil} {
+		func() {
+			defer func() {
+				if got := recover(); got != want {
+					t.Errorf("recovered %v, want %v", got, want)
+				}
+			}()
+			visit(t, transport, "http://a.test")
+		}()
+	}
+}
+
 func TestCrawlKeepsMemoryBoundedAndFailingHostsDrained(t *testing.T) {
 	heap := func() int64 {
 		var stats runtime.MemStats

@@ -2,7 +2,6 @@ package retryhttp
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -10,6 +9,7 @@ import (
 	"reflect"
 	"strings"
 	"sync"
+	"time"
 )
 
 // A payload supplies a request's body to one attempt after another, without ever
@@ -61,8 +61,17 @@ func (p *payload) next() (*http.Request, error) {
 
 func (p *payload) rewind() (io.ReadCloser, error) {
 	if p.lease != nil {
-		if err := p.lease.revoke(p.req.Context()); err != nil {
-			return nil, err
+		// GetBody should give a new reader, but many rewind the old one. That is worth
+		// a short wait, and no more, since a stalled stream may never return.
+		var patience <-chan time.Time
+		if p.req.GetBody != nil {
+			patience = time.After(time.Second)
+		}
+		select {
+		case <-p.lease.revoke():
+		case <-patience:
+		case <-p.req.Context().Done():
+			return nil, p.req.Context().Err()
 		}
 	}
 	if p.req.GetBody != nil {
@@ -155,8 +164,8 @@ func (l *lease) Close() error {
 	return l.update(func() { l.done = true })
 }
 
-// revoke ends the lease, and waits for a Read that is under way.
-func (l *lease) revoke(ctx context.Context) error {
+// revoke ends the lease, and returns a channel that is closed once no Read is under way.
+func (l *lease) revoke() <-chan struct{} {
 	idle := make(chan struct{})
 	_ = l.update(func() {
 		if l.done = true; l.reading {
@@ -165,12 +174,7 @@ func (l *lease) revoke(ctx context.Context) error {
 			close(idle)
 		}
 	})
-	select {
-	case <-idle:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	return idle
 }
 
 // update runs change under mu, then closes the body if nobody needs it any more.

@@ -212,6 +212,24 @@ func TestRewindWaitsForAReadUnderWay(t *testing.T) {
 	})
 }
 
+func TestStalledBodyDoesNotHoldUpAFreshOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		stalled, attempts := gated{strings.NewReader("payload"), make(chan struct{})}, 0
+		defer close(stalled.gate)
+		client := &http.Client{Transport: retryhttp.NewTransport(roundTripFunc(func(r *http.Request) (*http.Response, error) {
+			go func() { _, _ = io.Copy(io.Discard, r.Body) }()
+			synctest.Wait()
+			attempts++
+			return &http.Response{StatusCode: []int{503, 200}[attempts-1], Body: http.NoBody}, nil
+		}))}
+		req, _ := http.NewRequestWithContext(t.Context(), "PUT", "http://example.com", strings.NewReader("payload"))
+		req.Body = io.NopCloser(stalled)
+		if got := send(client, req); got.status != 200 {
+			t.Errorf("got %+v", got)
+		}
+	})
+}
+
 func TestFailedGetBodyRefunds(t *testing.T) {
 	s := newSite(t, false, statuses(503))
 	req := s.request("PUT", strings.NewReader("payload"))

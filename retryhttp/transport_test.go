@@ -295,7 +295,7 @@ func TestSwitchingProtocols(t *testing.T) {
 			conn, buffered, _ := http.NewResponseController(w).Hijack()
 			defer conn.Close()
 			_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: echo\r\n\r\n")
-			_, _ = io.CopyN(conn, buffered, 4)
+			_, _ = io.Copy(conn, buffered)
 		}, func(o *retry.StandardOptions) { o.AttemptTimeout = timeout })
 		req := s.request("GET", nil)
 		req.Header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {"echo"}}
@@ -304,6 +304,9 @@ func TestSwitchingProtocols(t *testing.T) {
 			t.Fatal(err)
 		}
 		_, _ = io.WriteString(resp.Body.(io.Writer), "ping")
+		if half, ok := resp.Body.(interface{ CloseWrite() error }); !ok || half.CloseWrite() != nil {
+			t.Error("the body cannot be half closed")
+		}
 		if echo, _ := io.ReadAll(resp.Body); string(echo) != "ping" || resp.Body.Close() != nil {
 			t.Errorf("the echo is %q", echo)
 		}
@@ -366,6 +369,62 @@ func TestAdmit(t *testing.T) {
 			t.Errorf("got %v, with %d tokens", got.err, s.quota.Remaining())
 		}
 		body.wantClosedOnce(t)
+	}
+}
+
+func TestAdmitsDeadlineIsATimeout(t *testing.T) {
+	client := &http.Client{Transport: retryhttp.NewTransport(nil, func(o *retryhttp.Options) {
+		o.Admit = func(*http.Request) error { return fmt.Errorf("no room: %w", context.DeadlineExceeded) }
+	})}
+	var netErr net.Error
+	if got := send(client, newSite(t, false, nil).request("GET", nil)); !errors.As(got.err, &netErr) || !netErr.Timeout() {
+		t.Errorf("got %v", got.err)
+	}
+}
+
+func TestEmptyIdempotencyKeyCountsForNothing(t *testing.T) {
+	for other, want := range map[string]retry.Reason{"": retry.NotReplayable, "k": retry.AttemptsSpent} {
+		s := newSite(t, false, statuses(503))
+		for range 10 {
+			req := s.request("POST", nil)
+			req.Header = http.Header{"Idempotency-Key": {""}, "X-Idempotency-Key": {other}}
+			if got := reasonOf(send(s.client, req).err); got != want {
+				t.Fatalf("beside the key %q: %v", other, got)
+			}
+		}
+	}
+}
+
+func TestNestedTransportsDoNotMultiply(t *testing.T) {
+	for _, body := range []io.Reader{nil, newFile(t, "which only the outer one can rewind")} {
+		s := newSite(t, false, statuses(503))
+		outer := &http.Client{Transport: retryhttp.NewTransport(s.client.Transport)}
+		s.want(send(outer, s.request("PUT", body)), 503, retry.AttemptsSpent, 3)
+	}
+}
+
+func TestResponsesThatAreNotReturnedAreClosed(t *testing.T) {
+	for name, latency := range map[string]time.Duration{"too late for AttemptTimeout": 2 * time.Second, "canceled during backoff": 0} {
+		synctest.Test(t, func(t *testing.T) {
+			body := newFile(t, "busy")
+			client := &http.Client{Transport: retryhttp.NewTransport(roundTripFunc(func(*http.Request) (*http.Response, error) {
+				time.Sleep(latency)
+				return &http.Response{StatusCode: 503, Header: http.Header{"Retry-After": {"30"}}, Body: body}, nil
+			}), func(o *retryhttp.Options) {
+				o.Retryer = func(string) *retry.Standard {
+					return retry.NewStandard(func(o *retry.StandardOptions) { o.AttemptTimeout = time.Second })
+				}
+			})}
+			ctx, cancel := context.WithCancel(t.Context())
+			defer time.AfterFunc(10*time.Second, cancel).Stop()
+			req, _ := http.NewRequestWithContext(ctx, "POST", "http://example.com", nil)
+			if latency == 0 {
+				req.Method = "GET"
+			}
+			if got := send(client, req); got.status != 0 || body.closes.Load() != 1 {
+				t.Errorf("%s: %+v, with the body closed %d times", name, got, body.closes.Load())
+			}
+		})
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"sync/atomic"
 	"time"
 )
 
@@ -14,6 +15,7 @@ type Timer struct {
 	timer  *time.Timer
 	cancel context.CancelCauseFunc
 	limit  time.Duration
+	closed atomic.Bool
 }
 
 // Start returns the attempt's context and its running Timer. The caller must
@@ -42,8 +44,14 @@ func (t *Timer) Release() {
 
 // ReleaseWith returns body, changed so that closing it ends the attempt's context.
 func (t *Timer) ReleaseWith(body io.ReadCloser) io.ReadCloser {
-	b := &releasingBody{body, t.cancel}
-	if w, ok := body.(io.Writer); ok { // 101 Switching Protocols
+	b := &releasingBody{body, t}
+	switch w := body.(type) { // after 101 Switching Protocols
+	case halfCloser:
+		return struct {
+			io.ReadCloser
+			halfCloser
+		}{b, w}
+	case io.Writer:
 		return struct {
 			io.ReadCloser
 			io.Writer
@@ -52,13 +60,22 @@ func (t *Timer) ReleaseWith(body io.ReadCloser) io.ReadCloser {
 	return b
 }
 
+// BodyClosed reports whether the body that ReleaseWith returned has been closed.
+func (t *Timer) BodyClosed() bool { return t.closed.Load() }
+
+type halfCloser interface {
+	io.Writer
+	CloseWrite() error
+}
+
 type releasingBody struct {
 	io.ReadCloser
-	cancel context.CancelCauseFunc
+	t *Timer
 }
 
 func (b *releasingBody) Close() error {
-	defer b.cancel(nil)
+	defer b.t.cancel(nil)
+	b.t.closed.Store(true)
 	return b.ReadCloser.Close()
 }
 

@@ -200,6 +200,70 @@ func TestLongPollingBacksOffWhenRefused(t *testing.T) {
 	})
 }
 
+func TestLongPollStopsAtOnceForADeadline(t *testing.T) {
+	s := newService(t, busy)
+	inBubble(t, s, func(t *testing.T, direct func(aws.Config) aws.Config) {
+		r, start := newRig(func(o *retry.StandardOptions) { o.Backoff = backoff(time.Minute) }), time.Now()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		if err := receive(ctx, direct(s.config(r, r.Attach))); !errors.Is(err, context.DeadlineExceeded) || time.Since(start) != 0 {
+			t.Errorf("%v after %v", err, time.Since(start))
+		}
+	})
+}
+
+// eachAttempt is an API option that runs step for each attempt, and fails it if step does.
+func eachAttempt(step func(context.Context) error) func(*middleware.Stack) error {
+	return func(stack *middleware.Stack) error {
+		return stack.Finalize.Insert(middleware.FinalizeMiddlewareFunc("Mine", func(ctx context.Context, in middleware.FinalizeInput, next middleware.FinalizeHandler) (
+			out middleware.FinalizeOutput, metadata middleware.Metadata, err error,
+		) {
+			if err := step(ctx); err != nil {
+				return out, metadata, err
+			}
+			return next.HandleFinalize(ctx, in)
+		}), "Retry", middleware.After)
+	}
+}
+
+func TestStepsAddedAfterAttach(t *testing.T) {
+	s := newService(t, ok)
+	inBubble(t, s, func(t *testing.T, direct func(aws.Config) aws.Config) {
+		r, start := newRig(), time.Now()
+		breaker := eachAttempt(func(context.Context) error { return retry.After(io.EOF, time.Second) })
+		err := listTables(t.Context(), direct(s.config(r, r.Attach, breaker)))
+		if want := "1 retrying none 495; 2 retrying none 490; 3 stopped attempts_spent 490; "; !errors.Is(err, io.EOF) || r.story() != want || time.Since(start) < 2*time.Second {
+			t.Errorf("%v after %v, with the events %s", err, time.Since(start), r.story())
+		}
+	})
+}
+
+// As a credentials client does, which shares the retryer and has a loop of its own.
+func TestNestedLoopIsNotTakenForTheCall(t *testing.T) {
+	r := newRig()
+	nested := eachAttempt(func(ctx context.Context) error {
+		_, err := r.GetRetryToken(ctx, context.DeadlineExceeded)
+		return err
+	})
+	err := listTables(t.Context(), newService(t, ok).config(r, r.Attach, nested))
+	if want := "0 retrying none 486; 1 succeeded none 487; "; err != nil || r.story() != want {
+		t.Errorf("%v, with the events %s", err, r.story())
+	}
+}
+
+func TestQueueingCountsUnderAttach(t *testing.T) {
+	s := newService(t, busy)
+	inBubble(t, s, func(t *testing.T, direct func(aws.Config) aws.Config) {
+		quota := ratelimit.NewElastic(func(o *ratelimit.ElasticOptions) { o.MaxWait = time.Hour })
+		_, _ = quota.GetToken(t.Context(), 500)
+		r, start := newRig(func(o *retry.StandardOptions) { o.RateLimiter, o.Backoff = quota, backoff(4*time.Second) }), time.Now()
+		// The second retry is paid for after 28 s, and keeps half of its backoff.
+		if err := listTables(t.Context(), direct(s.config(r, r.Attach))); time.Since(start) != 30*time.Second {
+			t.Errorf("%v after %v", err, time.Since(start))
+		}
+	})
+}
+
 func TestClockSkewIsStillCorrected(t *testing.T) {
 	s, r := newService(t, reply{403, "InvalidSignatureException"}, ok), newRig()
 	s.header.Set("Date", time.Now().Add(time.Hour).UTC().Format(http.TimeFormat))
@@ -282,6 +346,8 @@ func TestDoAroundTheSDKAddsNoAttempts(t *testing.T) {
 		"attempts spent":  {sdkRetryer(awsratelimit.None, 0), 3},
 		"the SDK's quota": {sdkRetryer(awsratelimit.NewTokenRateLimit(14), 0), 2},
 		"our quota":       {sdkRetryer(ratelimit.NewTokenRateLimit(14), 0), 2},
+		"no retryer":      {aws.NopRetryer{}, 3},
+		"one attempt":     {awsretry.AddWithMaxAttempts(ours, 1), 1},
 		"our retryer":     {ours, 3},
 	} {
 		s := newService(t, busy)
