@@ -137,8 +137,8 @@ func (b *Budget) Wait(ctx context.Context, cost uint) error {
 	if cost > b.capacity {
 		return ErrTooCostly
 	}
-	if cost == 0 {
-		return ctx.Err()
+	if err := ctx.Err(); err != nil || cost == 0 || len(b.turn) == 0 && b.take(cost) == 0 {
+		return err
 	}
 	// Only the first in line watches the clock, so each token wakes one goroutine.
 	select {

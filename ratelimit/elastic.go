@@ -54,10 +54,10 @@ type Elastic struct {
 	// afterwards, and unlock sets it before its last look, so one sees the other.
 	queued atomic.Bool
 
-	start   time.Time
-	maxWait time.Duration
-	flags   token.Flags
-	refusal lastRefusal
+	start    time.Time
+	maxWait  time.Duration
+	flags    token.Flags
+	refusals lastRefusals
 
 	mu       sync.Mutex
 	bucket   TokenBucket
@@ -132,7 +132,7 @@ func (e *Elastic) try(cost uint) (a answer, final bool) {
 
 func (e *Elastic) reply(a answer, cost uint) (func() error, error) {
 	if !a.granted {
-		return nil, e.refusal.of(a.available, cost)
+		return nil, e.refusals.of(a.available, cost)
 	}
 	paid, released := a.paid, e.flags.New()
 	return func() error {

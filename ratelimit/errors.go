@@ -9,16 +9,17 @@ import (
 // QuotaExceededError is the error of a quota that cannot pay for a retry.
 type QuotaExceededError = retryquota.QuotaExceededError
 
-// lastRefusal saves an allocation on each refusal: a drained quota gives the same
-// answer over and over, at the time when the client is busiest.
-type lastRefusal struct{ boxed atomic.Value }
+// lastRefusals saves an allocation on each refusal: a drained quota gives the same answer
+// for each cost over and over, at the time when the client is busiest.
+type lastRefusals [4]atomic.Value
 
-func (r *lastRefusal) of(available, requested uint) error {
+func (r *lastRefusals) of(available, requested uint) error {
 	want := QuotaExceededError{Available: available, Requested: requested}
-	boxed := r.boxed.Load()
+	slot := &r[requested%uint(len(r))]
+	boxed := slot.Load()
 	if last, ok := boxed.(QuotaExceededError); !ok || last != want {
 		boxed = want
-		r.boxed.Store(boxed)
+		slot.Store(boxed)
 	}
 	return boxed.(error)
 }

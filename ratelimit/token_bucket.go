@@ -124,7 +124,7 @@ func (b *TokenBucket) load() level {
 // update is the general, slow way to change the state. change may run again if
 // a lock-free call gets in between.
 func (b *TokenBucket) update(change func(level) level) level {
-	b.mu.Lock()
+	contend.Lock(&b.mu)
 	defer b.mu.Unlock()
 	for {
 		word := b.word.Load()

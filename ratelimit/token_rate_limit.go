@@ -11,9 +11,9 @@ import (
 //
 // It is safe for concurrent use. The zero value refuses every cost above 0.
 type TokenRateLimit struct {
-	bucket  TokenBucket
-	flags   token.Flags
-	refusal lastRefusal
+	bucket   TokenBucket
+	flags    token.Flags
+	refusals lastRefusals
 }
 
 // NewTokenRateLimit returns a full quota of the given size.
@@ -33,7 +33,7 @@ func (l *TokenRateLimit) GetToken(ctx context.Context, cost uint) (func() error,
 		return nil, token.Canceled(err)
 	}
 	if available, ok := l.bucket.Retrieve(cost); !ok {
-		return nil, l.refusal.of(available, cost)
+		return nil, l.refusals.of(available, cost)
 	}
 	released := l.flags.New()
 	return func() error {

@@ -32,7 +32,8 @@ type StandardOptions struct {
 
 	// The wait before retry n is uniform in [0, min(base × 2^(n-1), MaxBackoff)).
 	// The base is ThrottleBaseDelay after a [Throttle], and BaseDelay otherwise.
-	// The defaults are 50 ms, 1 s and 20 s.
+	// The defaults are 50 ms, 1 s and 20 s. Time spent queueing for tokens counts
+	// towards the wait, as far as that has grown since the first retry.
 	BaseDelay, ThrottleBaseDelay, MaxBackoff time.Duration
 
 	// MaxHint is the longest server hint that is waited out (see [After]). A

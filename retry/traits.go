@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/tls"
 	"crypto/x509"
+	"fmt"
 	"io"
 	"net"
 	"net/url"
@@ -164,10 +165,15 @@ func (t *traits) notePlain(err error, above covered) {
 	}
 }
 
+var wrapErrorType = reflect.TypeOf(fmt.Errorf("%w", io.EOF))
+
 // isSDKGiveUp knows the AWS SDK's errors by name: they have no method to tell them
 // by, and this module does not import the SDK.
 func isSDKGiveUp(err error) bool {
 	t := reflect.TypeOf(err)
+	if t == wrapErrorType { // most links are, and a name is slow to look up
+		return false
+	}
 	switch t.String() {
 	case "*retry.MaxAttemptsError":
 		t = t.Elem()

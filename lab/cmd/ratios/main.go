@@ -9,9 +9,11 @@ import (
 	"flag"
 	"fmt"
 	"log"
+	"maps"
 	"math"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 
 	"golang.org/x/perf/benchfmt"
@@ -64,7 +66,12 @@ func main() {
 			log.Fatal(err)
 		}
 	}
-	printTable(read(&output))
+	all := read(&output)
+	printTable(all)
+	fmt.Println()
+	for _, name := range slices.Sorted(maps.Keys(all["Floor/serial"])) {
+		fmt.Printf("Floor, %s: %s ns\n", name, format(summarize(all["Floor/serial"][name].ns)))
+	}
 }
 
 type series struct{ ns, allocs []float64 }
