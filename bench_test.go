@@ -21,6 +21,7 @@ import (
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/retryquota/retryquota/budget"
+	"github.com/retryquota/retryquota/internal/testheap"
 	"github.com/retryquota/retryquota/ratelimit"
 	"github.com/retryquota/retryquota/retry"
 	"github.com/retryquota/retryquota/retryhttp"
@@ -303,23 +304,17 @@ func BenchmarkWaiters(b *testing.B) {
 // BenchmarkKeyMemory reports the heap that a live key of a MemoryStore takes, when it has
 // been used in one bucket and in several.
 func BenchmarkKeyMemory(b *testing.B) {
-	heap := func() float64 {
-		var stats runtime.MemStats
-		runtime.GC()
-		runtime.ReadMemStats(&stats)
-		return float64(stats.HeapAlloc)
-	}
 	const per = 20 * time.Second
 	for _, n := range []int{100_000, 1_000_000} {
 		b.Run(fmt.Sprint("keys=", n), func(b *testing.B) {
 			for b.Loop() {
-				before := heap()
+				before := testheap.Live()
 				limiter, _ := window.New(window.NewMemoryStore(), 100, per)
 				for _, unit := range []string{"B/new-key", "B/busy-key"} {
 					for i := range n {
 						_, _ = limiter.Allow(b.Context(), "user-"+strconv.Itoa(i), 1)
 					}
-					b.ReportMetric((heap()-before)/float64(n), unit)
+					b.ReportMetric(float64(testheap.Live()-before)/float64(n), unit)
 					time.Sleep(per / 20) // into the next bucket
 				}
 				runtime.KeepAlive(limiter)

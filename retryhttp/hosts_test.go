@@ -3,11 +3,11 @@ package retryhttp_test
 import (
 	"fmt"
 	"net/http"
-	"runtime"
 	"slices"
 	"testing"
 	"testing/synctest"
 
+	"github.com/retryquota/retryquota/internal/testheap"
 	"github.com/retryquota/retryquota/retry"
 	"github.com/retryquota/retryquota/retryhttp"
 )
@@ -52,12 +52,6 @@ func TestPanicInRetryerBreaksOneCall(t *testing.T) {
 }
 
 func TestCrawlKeepsMemoryBoundedAndFailingHostsDrained(t *testing.T) {
-	heap := func() int64 {
-		var stats runtime.MemStats
-		runtime.GC()
-		runtime.ReadMemStats(&stats)
-		return int64(stats.HeapAlloc)
-	}
 	for _, crawled := range []int{200, 503} {
 		synctest.Test(t, func(t *testing.T) {
 			transport := retryhttp.NewTransport(roundTripFunc(func(r *http.Request) (*http.Response, error) {
@@ -70,11 +64,11 @@ func TestCrawlKeepsMemoryBoundedAndFailingHostsDrained(t *testing.T) {
 			})
 			for visit(t, transport, "http://down.test") != retry.QuotaExceeded {
 			}
-			before := heap()
+			before := testheap.Live()
 			for i := range 100_000 {
 				visit(t, transport, fmt.Sprintf("http://host%d.test", i))
 			}
-			if grown := heap() - before; grown > 8<<20 {
+			if grown := testheap.Live() - before; grown > 8<<20 {
 				t.Errorf("the heap grew by %d bytes", grown)
 			}
 			if got := visit(t, transport, "http://down.test"); got != retry.QuotaExceeded {

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/retryquota/retryquota/budget"
+	"github.com/retryquota/retryquota/internal/testheap"
 	"github.com/retryquota/retryquota/window"
 	"github.com/retryquota/retryquota/window/storetest"
 )
@@ -139,14 +140,8 @@ func TestWait(t *testing.T) {
 }
 
 func TestIdleKeysLeave(t *testing.T) {
-	heap := func() int64 {
-		var stats runtime.MemStats
-		runtime.GC()
-		runtime.ReadMemStats(&stats)
-		return int64(stats.HeapAlloc)
-	}
 	synctest.Test(t, func(t *testing.T) {
-		store, before := window.NewMemoryStore(), heap()
+		store, before := window.NewMemoryStore(), testheap.Live()
 		l, other := newLimiter(t, store, 1, time.Second), newLimiter(t, store, 1, time.Hour)
 		for round := range 2 {
 			for i := range 100_000 {
@@ -155,10 +150,10 @@ func TestIdleKeysLeave(t *testing.T) {
 				}
 			}
 		}
-		live := heap() - before
+		live := testheap.Live() - before
 		time.Sleep(3 * time.Second)
 		allowed(t, other, 1, 1) // a call for another key, even in another kind of window
-		if idle := heap() - before; live < 4<<20 || live > 10<<20 || idle > 1<<18 {
+		if idle := testheap.Live() - before; live < 4<<20 || live > 10<<20 || idle > 1<<18 {
 			t.Errorf("100,000 keys take %d bytes while live, and %d when idle", live, idle)
 		}
 		runtime.KeepAlive(l)

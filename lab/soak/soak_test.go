@@ -29,6 +29,7 @@ import (
 
 	"github.com/retryquota/retryquota/budget"
 	"github.com/retryquota/retryquota/internal/pause"
+	"github.com/retryquota/retryquota/internal/testheap"
 	"github.com/retryquota/retryquota/internal/testserver"
 	"github.com/retryquota/retryquota/ratelimit"
 	"github.com/retryquota/retryquota/retry"
@@ -229,10 +230,7 @@ func TestSoak(t *testing.T) {
 			}
 			time.Sleep(phaseTime)
 		}
-		var stats runtime.MemStats
-		runtime.GC()
-		runtime.ReadMemStats(&stats)
-		heaps, goroutines = append(heaps, int64(stats.HeapAlloc>>10)), append(goroutines, int64(runtime.NumGoroutine()))
+		heaps, goroutines = append(heaps, testheap.Live()>>10), append(goroutines, int64(runtime.NumGoroutine()))
 		conns = append(conns, svc.conns.Load()+int64(steady.PoolStats().TotalConns+shaky.PoolStats().TotalConns))
 	}
 	stop()

@@ -39,7 +39,7 @@ func New(client *memcache.Client) *Store {
 	s := &Store{client: client, seed: maphash.MakeSeed()}
 	for i := range s.lanes {
 		// A flight's writes go one by one, and its callers wait for them all.
-		s.lanes[i].Lanes, s.lanes[i].MaxKeys, s.lanes[i].Send = 1, 8, s.send
+		s.lanes[i].MaxKeys, s.lanes[i].Send = 8, s.send
 	}
 	return s
 }

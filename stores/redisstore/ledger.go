@@ -46,7 +46,7 @@ type ledger struct {
 	deposits, refunds atomic.Uint64 // not sent yet
 	balance, capacity atomic.Uint64 // as last seen
 
-	// queue has one lane, so calls overlap only when the earlier one has been given up.
+	// Calls overlap only when the earlier one has been given up.
 	queue batch.Queue[struct{}, *claim, struct{}]
 	calls atomic.Uint64
 
@@ -95,7 +95,7 @@ func newLedger(client redis.UniversalClient, name string, o ratelimit.ElasticOpt
 	}
 	l.balance.Store(tokens)
 	l.capacity.Store(tokens)
-	l.queue.Lanes, l.queue.MaxKeys, l.queue.Send = 1, 1, l.send
+	l.queue.MaxKeys, l.queue.Send = 1, l.send
 	return l
 }
 

@@ -52,8 +52,7 @@ type windowGroup = batch.Group[windowID, uint, window.Decision]
 // New returns a Store that uses client, which stays the caller's to close.
 func New(client redis.UniversalClient) *Store {
 	s := &Store{client: client}
-	// With two lanes, the server works on one flight while the client reads another.
-	s.queue.Lanes, s.queue.MaxKeys, s.queue.Send = 2, 256, s.send
+	s.queue.MaxKeys, s.queue.Send = 256, s.send
 	return s
 }
 

@@ -11,20 +11,19 @@ import (
 	"github.com/retryquota/retryquota/internal/guard"
 )
 
-// maxAbandoned bounds the calls of Send that go on after losing their lane.
+// maxAbandoned bounds the calls of Send that go on after losing their turn.
 const maxAbandoned = 4
 
-// A Queue sends jobs in flights. Set the exported fields before use. It has a goroutine
-// only while jobs are waiting.
+// A Queue sends jobs in flights, one flight at a time. One whose callers have all left
+// loses its turn, so that a dead connection does not hold up the rest.
+//
+// Set the exported fields before use. It has a goroutine only while jobs are waiting.
 type Queue[K comparable, J, R any] struct {
-	// Lanes is the most flights under way at once. A flight whose callers have all left
-	// does not count, so that one dead connection does not hold up the rest.
-	Lanes   int
 	MaxKeys int // the most groups in a flight
 	Send    func(context.Context, []*Group[K, J, R])
 
 	mu        sync.Mutex
-	busy      int // lanes; all of them, if any flight is boarding
+	busy      bool // a flight has the turn
 	abandoned int
 	answered  time.Time             // when a flight last landed well, while others waited
 	boarding  []*flight[K, J, R]    // oldest first
@@ -57,10 +56,11 @@ type flight[K comparable, J, R any] struct {
 	landed  chan struct{}
 
 	// These are set on departure.
+	ctx     context.Context
 	cancel  context.CancelFunc
 	headway time.Time
 
-	laneless bool // it has landed, or been abandoned
+	turnOver bool // it has landed, or been abandoned
 }
 
 // Headway implements guard.Queue.
@@ -76,12 +76,12 @@ func (f *flight[K, J, R]) Headway() time.Time {
 // Do has job sent, and returns its result. A job whose context ends in time is not sent.
 func (q *Queue[K, J, R]) Do(ctx context.Context, key K, job J) (result R, err error) {
 	q.mu.Lock()
-	if q.busy < q.Lanes {
-		q.busy++
+	if !q.busy {
+		q.busy = true
 		q.mu.Unlock()
 		g := &Group[K, J, R]{Key: key, Jobs: []J{job}}
 		if next := q.fly(ctx, &flight[K, J, R]{groups: []*Group[K, J, R]{g}}); next != nil {
-			go next()
+			go q.drain(next)
 		}
 		return g.result(0)
 	}
@@ -129,9 +129,18 @@ func (q *Queue[K, J, R]) group(key K) *Group[K, J, R] {
 	return g
 }
 
-// fly sends f in a lane that the caller holds. It returns what to run next in that lane,
-// or nil.
-func (q *Queue[K, J, R]) fly(ctx context.Context, f *flight[K, J, R]) (next func()) {
+// drain flies f, and then each flight that the turn passes to.
+func (q *Queue[K, J, R]) drain(f *flight[K, J, R]) {
+	for f != nil {
+		next := q.fly(f.ctx, f)
+		f.cancel()
+		close(f.landed)
+		f = next
+	}
+}
+
+// fly sends f, which has the turn. It returns the flight that the turn passes to, or nil.
+func (q *Queue[K, J, R]) fly(ctx context.Context, f *flight[K, J, R]) (next *flight[K, J, R]) {
 	stop := context.AfterFunc(ctx, func() { q.abandon(f) })
 	func() {
 		defer guard.Recover(func(err error) {
@@ -145,48 +154,41 @@ func (q *Queue[K, J, R]) fly(ctx context.Context, f *flight[K, J, R]) (next func
 
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if f.laneless {
+	if f.turnOver {
 		q.abandoned--
 		return nil
 	}
-	if f.laneless = true; len(q.boarding) > 0 && slices.ContainsFunc(f.groups, func(g *Group[K, J, R]) bool { return g.Err == nil }) {
+	if f.turnOver = true; len(q.boarding) > 0 && slices.ContainsFunc(f.groups, func(g *Group[K, J, R]) bool { return g.Err == nil }) {
 		q.answered = time.Now()
 	}
-	return q.passLane()
+	return q.passTurn()
 }
 
 func (q *Queue[K, J, R]) abandon(f *flight[K, J, R]) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if !f.laneless && q.abandoned < maxAbandoned {
-		f.laneless = true
+	if !f.turnOver && q.abandoned < maxAbandoned {
+		f.turnOver = true
 		q.abandoned++
-		if next := q.passLane(); next != nil {
-			go next()
+		if next := q.passTurn(); next != nil {
+			go q.drain(next)
 		}
 	}
 }
 
-// passLane returns a func that works through the waiting flights, or frees the lane if
-// there are none. q.mu is held.
-func (q *Queue[K, J, R]) passLane() func() {
+// passTurn gives the turn to the oldest flight that anyone is waiting for, if there is one.
+// q.mu is held.
+func (q *Queue[K, J, R]) passTurn() *flight[K, J, R] {
 	for len(q.boarding) > 0 {
 		f := q.boarding[0]
 		q.boarding[0], q.boarding = nil, q.boarding[1:]
 		if q.closeDoors(f); f.callers > 0 {
-			var ctx context.Context
-			ctx, f.cancel = context.WithCancel(context.Background())
+			f.ctx, f.cancel = context.WithCancel(context.Background())
 			f.headway = q.answered
-			return func() {
-				next := q.fly(ctx, f)
-				f.cancel()
-				if close(f.landed); next != nil {
-					go next()
-				}
-			}
+			return f
 		}
 	}
-	q.busy--
+	q.busy = false
 	return nil
 }
 

@@ -27,7 +27,7 @@ type doubler struct {
 
 func newDoubler(t *testing.T) *doubler {
 	d := new(doubler)
-	d.Lanes, d.MaxKeys = 1, 2
+	d.MaxKeys = 2
 	d.Send = func(_ context.Context, groups []*Group[string, int, int]) {
 		var flight string
 		for _, g := range groups {
@@ -79,7 +79,7 @@ func TestFlights(t *testing.T) {
 	})
 }
 
-func TestAbandonedFlightsGiveUpTheirLaneWithinABound(t *testing.T) {
+func TestAbandonedFlightsGiveUpTheirTurnWithinABound(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := newDoubler(t)
 		for i := range 2 * maxAbandoned {
