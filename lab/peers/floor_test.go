@@ -1,6 +1,8 @@
 package peers
 
 import (
+	"regexp"
+	"strconv"
 	"testing"
 	"time"
 
@@ -29,13 +31,28 @@ func BenchmarkFloor(b *testing.B) {
 			escapedTime = time.Since(start)
 		}
 	})
-	// A Limiter calls this in a goroutine, so that it can stop waiting.
+
 	client := redis.NewClient(&redis.Options{Addr: testserver.Redis(b, "redis-server").Addr})
 	defer client.Close()
+	store, quota := redisstore.New(client), redisstore.NewQuota(client, "key")
+	defer quota.Close()
+	take := func() { must(store.Take(ctx, window.Request{Key: "key", Cost: 1, Limit: limit, Per: per})) }
+	// A Limiter calls this in a goroutine, so that it can stop waiting.
 	b.Run("serial/redis-take", func(b *testing.B) {
-		store := redisstore.New(client)
 		for range b.N {
-			must(store.Take(ctx, window.Request{Key: "key", Cost: 1, Limit: limit, Per: per}))
+			take()
 		}
 	})
+	// These report the server's own time in the script.
+	for name, call := range map[string]func(){"window": take, "quota": func() { _, _ = quota.GetToken(ctx, 1) }} {
+		b.Run("serial/redis-script-"+name, func(b *testing.B) {
+			call() // loads the script
+			must(client.ConfigResetStat(ctx).Result())
+			for range b.N {
+				call()
+			}
+			stat := regexp.MustCompile(`cmdstat_evalsha:.*usec_per_call=([0-9.]+)`).FindStringSubmatch(client.Info(ctx, "commandstats").Val())
+			b.ReportMetric(1000*must(strconv.ParseFloat(stat[1], 64)), "ns/op")
+		})
+	}
 }
