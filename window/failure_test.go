@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -152,6 +153,28 @@ func TestContentionIsNoFailure(t *testing.T) {
 		}
 		f.wantLog(t, 0, 0)
 	})
+}
+
+func TestOverloadedProcessIsNoFailure(t *testing.T) {
+	// The store answers at once, but its goroutine must wait its turn among busy ones.
+	f, l := newFaulty(t, 3, func(window.Request) error { runtime.Gosched(); return nil }, func(o *window.Options) { o.StoreTimeout = 20 * time.Millisecond })
+	var (
+		busy sync.WaitGroup
+		stop atomic.Bool
+	)
+	for range 10 * runtime.GOMAXPROCS(0) {
+		busy.Go(func() {
+			for !stop.Load() {
+				continue
+			}
+		})
+	}
+	got := allowed(t, l, 1, 5)
+	stop.Store(true)
+	if busy.Wait(); got != 3 {
+		t.Errorf("%d allowed, want 3", got)
+	}
+	f.wantLog(t, 0, 0)
 }
 
 func TestSlowAnswersDoNotExcuseAHang(t *testing.T) {

@@ -3,6 +3,7 @@ package guard
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"sync"
 	"time"
 )
@@ -53,14 +54,18 @@ type call struct {
 	g      *Guard
 	ticket ticket
 
-	mu    sync.Mutex
-	timer *time.Timer
-	due   time.Duration
-	queue Queue
-	ended bool
+	mu      sync.Mutex
+	timer   *time.Timer
+	due     time.Duration
+	queue   Queue
+	starved int // how often that has excused the store
+	ended   bool
 
 	err error // set before the context ends
 }
+
+// maxStarved is enough turns on the processor for a call to connect, send and receive.
+const maxStarved = 8
 
 type callKey struct{}
 
@@ -106,17 +111,22 @@ func run[T any](ctx context.Context, g *Guard, insist bool, fn func(context.Cont
 
 // expire times the call out, unless its wait is no sign of a failure.
 func (c *call) expire() {
+	// Timers jump the scheduler's queue, and fn does not. Going to the back of it gives
+	// fn its turn, and shows whether this process is frozen or starved.
+	runtime.Gosched()
 	g, now := c.g, c.g.now()
 	c.mu.Lock()
-	queue, late := c.queue, now-c.due
+	queue, starved := c.queue, now-c.due > g.timeout/8 && c.starved < maxStarved
+	if starved {
+		c.starved++
+	}
 	c.mu.Unlock()
 
 	var more time.Duration
 	if queue != nil {
 		more = g.timeout - time.Since(queue.Headway())
 	}
-	// A timer that is late itself means that this process was frozen or starved.
-	if late > g.timeout/2 || queue == nil && g.working(c.ticket.began, now) {
+	if starved || queue == nil && g.working(c.ticket.began, now) {
 		more = max(more, g.timeout/2)
 	}
 	if more <= 0 {
