@@ -18,43 +18,41 @@ type op = func(i int) bool
 // A loop does n units of work, and returns false as an op does.
 type loop = func(n int) bool
 
+func repeat(do op) loop {
+	return func(n int) bool {
+		start := rand.IntN(1 << 29)
+		for i := range n {
+			if !do(start + i) {
+				return false
+			}
+		}
+		return true
+	}
+}
+
 // measure times an op, alone and from 64 goroutines on one instance.
 func measure(b *testing.B, library string, setUp func(*testing.B) op) {
-	measureLoop(b, library, func(b *testing.B) loop {
-		do := setUp(b)
-		return func(n int) bool {
-			start := rand.IntN(1 << 29)
-			for i := range n {
-				if !do(start + i) {
-					return false
-				}
-			}
-			return true
-		}
-	})
+	measureLoop(b, library, func(b *testing.B) loop { return repeat(setUp(b)) })
 }
 
 // measureLoop is measure for work so small that calling an op would outweigh it.
 func measureLoop(b *testing.B, library string, setUp func(*testing.B) loop) {
-	for _, mode := range []struct {
-		name       string
-		goroutines int
-	}{{"serial", 1}, {"contended", 64}} {
-		b.Run(mode.name+"/"+library, func(b *testing.B) {
-			do := setUp(b)
-			b.ReportAllocs()
-			b.ResetTimer()
-			var wg sync.WaitGroup
-			for i := range mode.goroutines {
-				wg.Go(func() {
-					if !do((b.N + i) / mode.goroutines) {
-						b.Error("the work went wrong")
-					}
-				})
+	b.Run("serial/"+library, func(b *testing.B) { run(b, 1, setUp(b)) })
+	b.Run("contended/"+library, func(b *testing.B) { run(b, 64, setUp(b)) })
+}
+
+func run(b *testing.B, goroutines int, do loop) {
+	b.ReportAllocs()
+	b.ResetTimer()
+	var wg sync.WaitGroup
+	for i := range goroutines {
+		wg.Go(func() {
+			if !do((b.N + i) / goroutines) {
+				b.Error("the work went wrong")
 			}
-			wg.Wait()
 		})
 	}
+	wg.Wait()
 }
 
 // keyring returns n keys, in no particular order.

@@ -55,7 +55,7 @@ func main() {
 	var output bytes.Buffer
 	for round := range *count {
 		log.Printf("round %d of %d", round+1, *count)
-		cmd := exec.Command("go", "test", "-run", "^$", "-bench", *pattern, "-benchtime", *benchtime, "github.com/retryquota/retryquota/lab/peers")
+		cmd := exec.Command("go", "test", "-run", "^$", "-skip", "Scale", "-bench", *pattern, "-benchtime", *benchtime, "github.com/retryquota/retryquota/lab/peers")
 		cmd.Stdout, cmd.Stderr = &output, os.Stderr
 		if err := cmd.Run(); err != nil {
 			log.Fatalf("%s\n%v", &output, err)
