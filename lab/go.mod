@@ -62,7 +62,7 @@ require (
 	github.com/hashicorp/go-retryablehttp v0.7.8
 	github.com/juju/ratelimit v1.0.2
 	github.com/redis/go-redis/v9 v9.24.1
-	github.com/retryquota/retryquota v0.0.0-20270101050146-2f1dda91bf73
+	github.com/retryquota/retryquota v0.0.0-20270101052852-1a9dca342fa1
 	github.com/retryquota/retryquota/stores v0.0.0
 	github.com/sethvargo/go-retry v0.7.0
 	go.opentelemetry.io/otel v1.48.0
