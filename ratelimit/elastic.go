@@ -209,7 +209,7 @@ func (e *Elastic) SetEnabled(on bool) {
 func (e *Elastic) lock() {
 	now := time.Since(e.start)
 	contend.Lock(&e.mu)
-	e.catchUp(e.takeUndated(), now)
+	e.catchUp(now)
 	e.serve()
 }
 
@@ -217,7 +217,7 @@ func (e *Elastic) lock() {
 func (e *Elastic) unlock() {
 	if e.waiters.Len() > 0 {
 		e.queued.Store(true)
-		e.deposit(e.takeUndated())
+		e.bookUndated()
 		e.serve()
 	}
 	if e.queued.Load() {
@@ -236,11 +236,11 @@ func (e *Elastic) wake() {
 	e.unlock()
 }
 
-func (e *Elastic) takeUndated() uint {
-	if e.undated.Load() == 0 { // a write would take the cache line from other cores
-		return 0
+// bookUndated dates the gathered deposits at the last clock read.
+func (e *Elastic) bookUndated() {
+	if e.undated.Load() > 0 { // a needless write would take the cache line from other cores
+		e.deposit(uint(e.undated.Swap(0)))
 	}
-	return uint(e.undated.Swap(0))
 }
 
 // batchSize keeps the undated deposits below a thousandth of the recent ones. Only a
@@ -253,8 +253,8 @@ func (e *Elastic) batchSize() uint32 {
 }
 
 // catchUp books the deposits made since the last clock read, then lets time pass.
-func (e *Elastic) catchUp(undated uint, now time.Duration) {
-	e.deposit(undated)
+func (e *Elastic) catchUp(now time.Duration) {
+	e.bookUndated()
 	now = max(now, e.now) // the clock is read before mu is taken
 	saved := e.savings.total
 	if e.savings.advance(now); e.savings.total != saved {

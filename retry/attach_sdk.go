@@ -60,7 +60,7 @@ func (r *Standard) insideSDKLoop(ctx context.Context, in middleware.FinalizeInpu
 		call.last = failure{}
 		return out, metadata, nil
 	}
-	call.last, call.cost, call.release = r.examine(err, false), 0, nil
+	call.fail(err, false)
 	return out, metadata, &attachedError{err: err, call: call}
 }
 

@@ -40,8 +40,7 @@ func (c *Counts) current() uint64 { return c.total - sum(c.past()) }
 // Take decides req at the time now, and counts it if it is allowed. A time that has
 // gone back is read as the start of the newest bucket, which frees nothing.
 func (c *Counts) Take(req Request, now time.Time) Decision {
-	n, width := req.Buckets()
-	return c.take(shape{n, int64(width), req.Weighted}, uint64(req.Limit), uint64(req.Cost), now.UnixNano())
+	return c.take(shapeOf(req), uint64(req.Limit), uint64(req.Cost), now.UnixNano())
 }
 
 // A shape is how a window is cut up.
@@ -49,6 +48,11 @@ type shape struct {
 	n        int
 	width    int64
 	weighted bool
+}
+
+func shapeOf(req Request) shape {
+	n, width := req.Buckets()
+	return shape{n, int64(width), req.Weighted}
 }
 
 func (c *Counts) take(s shape, limit, cost uint64, now int64) Decision {

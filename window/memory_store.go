@@ -69,8 +69,7 @@ func (s *MemoryStore) table(req Request) *table {
 	key := tableKey{req.Per, req.Weighted}
 	t := s.tables[key]
 	if t == nil {
-		n, width := req.Buckets()
-		t = &table{store: s, shape: shape{n, int64(width), req.Weighted}, ttl: int64(req.TTL())}
+		t = &table{store: s, shape: shapeOf(req), ttl: int64(req.TTL())}
 		s.tables[key] = t
 		s.nextSweep.Store(0)
 	}

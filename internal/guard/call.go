@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// Call returns fn's results, or ErrDown, or an error when fn times out or ctx ends.
+// Call returns fn's results, or an error when the store is down, fn times out or ctx ends.
 //
 // fn runs in a goroutine, since clients ignore contexts. It is not told when ctx ends,
 // only when it times out: a store that hangs must be noticed even if every caller is less
@@ -79,7 +79,7 @@ func (c *call) Value(key any) any {
 func run[T any](ctx context.Context, g *Guard, insist bool, fn func(context.Context) (T, error)) (none T, _ error) {
 	t, ok := g.admit(insist)
 	if !ok {
-		return none, ErrDown
+		return none, errDown
 	}
 	c := &call{g: g, ticket: t}
 	c.Context, c.cancel = context.WithCancel(context.WithoutCancel(ctx))

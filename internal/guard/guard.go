@@ -29,12 +29,10 @@ const (
 )
 
 var (
-	// ErrDown is returned, without trying the store, while it is down.
-	ErrDown = errors.New("the store is down")
-
 	// ErrForeignData is a fault of one key, not of the store.
 	ErrForeignData = errors.New("the key holds someone else's data")
 
+	errDown    = errors.New("the store is down")
 	errTimeout = errors.New("no answer")
 )
 
