@@ -106,7 +106,7 @@ func quotaWorkloads(ctx context.Context, add addFunc) {
 			return func(int) { _ = quota.AddTokens(1) }
 		})
 		for _, percent := range []uint{100, 50, 0} {
-			add(fmt.Sprintf("%s/GetToken/full=%d", kind.name, percent), 1, func() func(int) {
+			add(fmt.Sprintf("%s/GetToken/full=%d", kind.name, percent), 2, func() func(int) {
 				quota := kind.new()
 				_, _ = quota.GetToken(ctx, size-size*percent/100)
 				return func(i int) {
@@ -144,7 +144,7 @@ func retryWorkloads(ctx context.Context, add addFunc) {
 		r := retry.NewStandard()
 		return func(int) { release, _ := r.GetAttemptToken(ctx); _ = release(nil) }
 	})
-	add("SDK/retry", 3, func() func(int) {
+	add("SDK/retry", 4, func() func(int) {
 		r := retry.NewStandard(func(o *retry.StandardOptions) { o.RetryCost = 0 })
 		return func(int) {
 			release, _ := r.GetRetryToken(ctx, status(503))

@@ -12,7 +12,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/retryquota/retryquota/internal/contend"
 	"github.com/retryquota/retryquota/internal/pause"
 	"github.com/retryquota/retryquota/internal/refill"
 	"github.com/retryquota/retryquota/internal/saturate"
@@ -86,7 +85,7 @@ func (b *Budget) lock() (behind time.Duration) {
 	var elapsed time.Duration
 	if b.clock == nil {
 		now := time.Since(b.start) // half the cost of time.Now
-		contend.Lock(&b.mu)
+		b.mu.Lock()
 		elapsed, b.sinceStart = now-b.sinceStart, max(now, b.sinceStart)
 	} else {
 		now := b.clock.Now()

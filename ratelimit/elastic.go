@@ -1,13 +1,12 @@
 package ratelimit
 
 import (
-	"container/list"
 	"context"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/retryquota/retryquota/internal/contend"
+	"github.com/retryquota/retryquota/internal/queue"
 	"github.com/retryquota/retryquota/internal/refill"
 	"github.com/retryquota/retryquota/internal/saturate"
 	"github.com/retryquota/retryquota/internal/token"
@@ -54,10 +53,8 @@ type Elastic struct {
 	// afterwards, and unlock sets it before its last look, so one sees the other.
 	queued atomic.Bool
 
-	start    time.Time
-	maxWait  time.Duration
-	flags    token.Flags
-	refusals lastRefusals
+	start   time.Time
+	maxWait time.Duration
 
 	mu       sync.Mutex
 	bucket   TokenBucket
@@ -66,7 +63,7 @@ type Elastic struct {
 	savings  savings
 	trickle  refill.Drip // off if its Interval is 0
 	disabled bool
-	waiters  list.List   // of *waiter, oldest first
+	waiters  queue.Queue[request]
 	alarm    *time.Timer // set only while someone waits
 }
 
@@ -107,7 +104,7 @@ func (e *Elastic) GetToken(ctx context.Context, cost uint) (func() error, error)
 			return e.reply(a, cost)
 		}
 	}
-	w := e.enqueue(cost)
+	w := e.waiters.Join(request{cost: cost})
 	e.unlock()
 	return e.await(ctx, w)
 }
@@ -124,7 +121,8 @@ func (e *Elastic) try(cost uint) (a answer, final bool) {
 	if e.disabled {
 		return answer{granted: true}, true
 	}
-	if a.available, a.granted = e.bucket.Retrieve(cost); a.granted {
+	a.available, a.granted = e.bucket.Retrieve(cost)
+	if a.granted {
 		a.paid = cost
 	}
 	return a, a.granted || cost > e.bucket.Capacity()
@@ -132,12 +130,12 @@ func (e *Elastic) try(cost uint) (a answer, final bool) {
 
 func (e *Elastic) reply(a answer, cost uint) (func() error, error) {
 	if !a.granted {
-		return nil, e.refusals.of(a.available, cost)
+		return nil, QuotaExceededError{Available: a.available, Requested: cost}
 	}
-	paid, released := a.paid, e.flags.New()
+	var released atomic.Bool
 	return func() error {
 		if !released.Swap(true) {
-			e.refund(paid)
+			e.refund(a.paid)
 		}
 		return nil
 	}, nil
@@ -166,7 +164,6 @@ func (e *Elastic) AddTokens(v uint) error {
 		if e.undated.CompareAndSwap(undated, undated+uint32(v)) {
 			break
 		}
-		contend.Pause()
 	}
 	if e.queued.Load() {
 		e.wake()
@@ -208,7 +205,7 @@ func (e *Elastic) SetEnabled(on bool) {
 // lock takes mu, and brings the quota up to the present.
 func (e *Elastic) lock() {
 	now := time.Since(e.start)
-	contend.Lock(&e.mu)
+	e.mu.Lock()
 	e.catchUp(now)
 	e.serve()
 }
@@ -257,7 +254,8 @@ func (e *Elastic) catchUp(now time.Duration) {
 	e.bookUndated()
 	now = max(now, e.now) // the clock is read before mu is taken
 	saved := e.savings.total
-	if e.savings.advance(now); e.savings.total != saved {
+	e.savings.advance(now)
+	if e.savings.total != saved {
 		e.fit(0)
 	}
 	if e.trickle.Interval > 0 {

@@ -1,50 +1,39 @@
 package ratelimit
 
 import (
-	"container/list"
 	"context"
 	"math"
 	"time"
 
+	"github.com/retryquota/retryquota/internal/queue"
 	"github.com/retryquota/retryquota/internal/saturate"
 	"github.com/retryquota/retryquota/internal/token"
 )
 
-// A waiter is a call of GetToken in an Elastic's queue. All but cost and answered
-// is guarded by the Elastic's mu.
-type waiter struct {
-	cost     uint
-	place    *list.Element
-	answer   answer
-	answered chan struct{} // closed when answer is final
+// A request is a call of GetToken in an Elastic's queue.
+type request struct {
+	cost   uint
+	answer answer // set when the request is served
 }
 
-func (e *Elastic) enqueue(cost uint) *waiter {
-	w := &waiter{cost: cost, answered: make(chan struct{})}
-	w.place = e.waiters.PushBack(w)
-	return w
-}
-
-// serve answers waiters from the front. It stops at the first that has to wait
-// on, since letting cheaper ones pass could starve it.
+// serve answers waiters from the front. It stops at the first that has to keep
+// waiting, since letting cheaper ones pass could starve it.
 func (e *Elastic) serve() {
-	for e.waiters.Len() > 0 {
-		w := e.waiters.Front().Value.(*waiter)
-		a, final := e.try(w.cost)
+	for w := e.waiters.First(); w != nil; w = e.waiters.First() {
+		a, final := e.try(w.Value.cost)
 		if !final {
 			return
 		}
-		w.answer = a
-		e.waiters.Remove(w.place)
-		close(w.answered)
+		w.Value.answer = a
+		e.waiters.Serve(w)
 	}
 }
 
-func (e *Elastic) await(ctx context.Context, w *waiter) (func() error, error) {
+func (e *Elastic) await(ctx context.Context, w *queue.Waiter[request]) (func() error, error) {
 	timeout := time.NewTimer(e.maxWait)
 	defer timeout.Stop()
 	select {
-	case <-w.answered:
+	case <-w.Woken():
 	case <-timeout.C:
 	case <-ctx.Done():
 	}
@@ -52,17 +41,18 @@ func (e *Elastic) await(ctx context.Context, w *waiter) (func() error, error) {
 
 	// Whatever woke it, the waiter may have been served at the same moment.
 	e.lock()
-	e.waiters.Remove(w.place)
+	e.waiters.Leave(w)
+	a := w.Value.answer
 	if ended != nil {
-		e.bucket.Refund(w.answer.paid)
+		e.bucket.Refund(a.paid)
 	}
-	w.answer.available = e.bucket.Remaining()
+	a.available = e.bucket.Remaining()
 	e.unlock()
 
 	if ended != nil {
 		return nil, token.Canceled(ended)
 	}
-	return e.reply(w.answer, w.cost)
+	return e.reply(a, w.Value.cost)
 }
 
 // setAlarm arranges a visit for when time alone can settle the first waiter: when
@@ -75,7 +65,7 @@ func (e *Elastic) setAlarm() {
 		}
 		return
 	}
-	cost := e.waiters.Front().Value.(*waiter).cost
+	cost := e.waiters.First().Value.cost
 	wait := time.Duration(math.MaxInt64)
 	if e.trickle.Interval > 0 {
 		// A refund may have made up the difference just now; it is then about to wake.

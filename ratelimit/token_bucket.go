@@ -4,8 +4,6 @@ import (
 	"math"
 	"sync"
 	"sync/atomic"
-
-	"github.com/retryquota/retryquota/internal/contend"
 )
 
 // A TokenBucket holds up to a capacity of tokens. Time does not refill it: tokens
@@ -68,7 +66,6 @@ func (b *TokenBucket) Retrieve(amount uint) (available uint, retrieved bool) {
 		if !ok || b.word.CompareAndSwap(word, l.pack()) {
 			return l.tokens, ok
 		}
-		contend.Pause()
 	}
 	return b.update(func(l level) level {
 		l, retrieved = l.minus(amount)
@@ -90,7 +87,6 @@ func (b *TokenBucket) add(amount uint) {
 		if b.word.CompareAndSwap(word, unpack(word).plus(amount).pack()) {
 			return
 		}
-		contend.Pause()
 	}
 	b.update(func(l level) level { return l.plus(amount) })
 }
@@ -124,7 +120,7 @@ func (b *TokenBucket) load() level {
 // update is the general, slow way to change the state. change may run again if
 // a lock-free call gets in between.
 func (b *TokenBucket) update(change func(level) level) level {
-	contend.Lock(&b.mu)
+	b.mu.Lock()
 	defer b.mu.Unlock()
 	for {
 		word := b.word.Load()

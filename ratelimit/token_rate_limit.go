@@ -2,6 +2,7 @@ package ratelimit
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/retryquota/retryquota/internal/token"
 )
@@ -10,11 +11,7 @@ import (
 // the AWS SDK's. A busy client is better served by [Elastic].
 //
 // It is safe for concurrent use. The zero value refuses every cost above 0.
-type TokenRateLimit struct {
-	bucket   TokenBucket
-	flags    token.Flags
-	refusals lastRefusals
-}
+type TokenRateLimit struct{ bucket TokenBucket }
 
 // NewTokenRateLimit returns a full quota of the given size.
 func NewTokenRateLimit(tokens uint) *TokenRateLimit {
@@ -33,9 +30,9 @@ func (l *TokenRateLimit) GetToken(ctx context.Context, cost uint) (func() error,
 		return nil, token.Canceled(err)
 	}
 	if available, ok := l.bucket.Retrieve(cost); !ok {
-		return nil, l.refusals.of(available, cost)
+		return nil, QuotaExceededError{Available: available, Requested: cost}
 	}
-	released := l.flags.New()
+	var released atomic.Bool
 	return func() error {
 		if !released.Swap(true) {
 			l.bucket.Refund(cost)

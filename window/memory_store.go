@@ -7,8 +7,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/retryquota/retryquota/internal/contend"
 )
 
 // A MemoryStore is a [Store] for one process. It has no goroutine: a key that has
@@ -84,7 +82,7 @@ func (t *table) take(key string, limit, cost uint) Decision {
 	}
 	id := keyID{maphash.String(s.seeds[0], key), maphash.String(s.seeds[1], key) | 1}
 	sh := &t.shards[id[1]>>(64-shardBits)]
-	contend.Lock(&sh.mu)
+	sh.mu.Lock()
 	counts := sh.young.find(id)
 	if counts == nil {
 		counts = sh.young.add(id, sh.old.find(id))
