@@ -3,44 +3,100 @@ package retryhttp
 import (
 	"math"
 	"net/http"
+	"strconv"
 	"strings"
 	"time"
 )
 
-// RetryAfter returns the wait that a Retry-After header asks for, in seconds or by
-// a date. A date is measured from the Date header if there is one, so the two
+// RetryAfter returns the wait that a response's headers ask for. It takes the first
+// of these that holds one:
+//
+//   - Retry-After-Ms or X-Ms-Retry-After-Ms, in milliseconds.
+//   - Retry-After, in seconds or as a date.
+//   - RateLimit-Reset or X-RateLimit-Reset, likewise, if the matching Remaining is 0.
+//
+// More than 1e9 seconds is a Unix time, and more than 1e12 a Unix time in
+// milliseconds. A time is measured from the Date header if there is one, so the two
 // clocks need not agree. A wait too long for a Duration becomes the longest.
 //
-// It returns false if the header is missing, malformed, negative or in the past.
+// It returns false if each header is missing, malformed, negative or in the past.
 func RetryAfter(h http.Header) (time.Duration, bool) {
-	value := strings.TrimSpace(h.Get("Retry-After"))
-	if value == "" {
-		return 0, false
-	}
-	// The standard has whole seconds only, but some servers send a fraction.
-	if whole, fraction, _ := strings.Cut(value, "."); whole != "" && strings.Trim(whole+fraction, "0123456789") == "" {
-		wait, err := time.ParseDuration(value + "s")
-		if err != nil { // well formed, so it overflowed
-			return math.MaxInt64, true
+	for _, header := range [...]struct {
+		name, remaining string
+		unit            time.Duration
+	}{
+		{"Retry-After-Ms", "", time.Millisecond},
+		{"X-Ms-Retry-After-Ms", "", time.Millisecond},
+		{"Retry-After", "", time.Second},
+		{"Ratelimit-Reset", "Ratelimit-Remaining", time.Second},
+		{"X-Ratelimit-Reset", "X-Ratelimit-Remaining", time.Second},
+	} {
+		value := strings.TrimSpace(h.Get(header.name))
+		if value == "" || header.remaining != "" && !isZero(h.Get(header.remaining)) {
+			continue
 		}
-		return wait, true
+		if wait, ok := parseWait(value, header.unit, h.Get("Date")); ok {
+			return wait, true
+		}
 	}
-	at, ok := parseDate(value)
-	if !ok {
-		return 0, false
+	return 0, false
+}
+
+// parseWait reads a number of units, a Unix time or a date. The last two are measured
+// from date.
+func parseWait(value string, unit time.Duration, date string) (time.Duration, bool) {
+	number, isNumber := parseNumber(value)
+	if !isNumber {
+		at, ok := parseDate(value)
+		if !ok {
+			return 0, false
+		}
+		return until(at, date)
 	}
-	now, ok := parseDate(h.Get("Date"))
+	switch seconds := number * unit.Seconds(); {
+	case seconds <= 1e9:
+		return time.Duration(math.Round(number * float64(unit))), true
+	case seconds <= 1e12:
+		return until(time.UnixMilli(int64(math.Round(seconds*1000))), date)
+	case seconds <= 1e15:
+		return until(time.UnixMilli(int64(seconds)), date)
+	}
+	return math.MaxInt64, true
+}
+
+func until(at time.Time, date string) (time.Duration, bool) {
+	now, ok := parseDate(date)
 	if !ok {
 		now = time.Now()
 	}
 	return max(at.Sub(now), 0), !at.Before(now)
 }
 
-// parseDate reads an HTTP date, also with its zone spelled "UTC" or as an offset.
+// parseNumber reads digits. The standards have whole numbers only, but some servers
+// send a fraction.
+func parseNumber(value string) (float64, bool) {
+	whole, fraction, _ := strings.Cut(value, ".")
+	if whole == "" || strings.Trim(whole+fraction, "0123456789") != "" {
+		return 0, false
+	}
+	number, _ := strconv.ParseFloat(value, 64) // it is well formed, and an overflow gives +Inf
+	return number, true
+}
+
+func isZero(value string) bool {
+	number, ok := parseNumber(strings.TrimSpace(value))
+	return ok && number == 0
+}
+
+// parseDate reads an HTTP date, also with its zone spelled "UTC" or as an offset, and
+// an RFC 3339 time.
 func parseDate(value string) (time.Time, bool) {
 	t, err := http.ParseTime(strings.Replace(value, " UTC", " GMT", 1))
 	if err != nil {
 		t, err = time.Parse(time.RFC1123Z, value)
+	}
+	if err != nil {
+		t, err = time.Parse(time.RFC3339, value)
 	}
 	return t, err == nil
 }

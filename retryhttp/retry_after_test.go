@@ -19,13 +19,14 @@ func TestRetryAfter(t *testing.T) {
 		const invalid = -1
 		for value, want := range map[string]time.Duration{
 			"0": 0, "120": 2 * time.Minute, " 007 ": 7 * time.Second, "1.5": 1500 * time.Millisecond,
-			"9223372037": math.MaxInt64, "-1": invalid, "1e3": invalid, "1.2.3": invalid, "5m": invalid, ".": invalid,
+			"99223372037": math.MaxInt64, "-1": invalid, "1e3": invalid, "1.2.3": invalid, "5m": invalid, ".": invalid,
 
 			"Sat, 01 Jan 2000 00:00:09 GMT":    9 * time.Second,
 			"Sat, 01 Jan 2000 00:00:09 UTC":    9 * time.Second,
 			"Sat, 01 Jan 2000 01:00:09 +0100":  9 * time.Second,
 			"Saturday, 01-Jan-00 00:00:09 GMT": 9 * time.Second,
 			"Sat Jan  1 00:00:09 2000":         9 * time.Second,
+			"2000-01-01T00:00:09Z":             9 * time.Second,
 			"Fri, 31 Dec 9999 23:59:59 GMT":    math.MaxInt64,
 			"Fri, 31 Dec 1999 23:59:59 GMT":    invalid,
 		} {
@@ -37,30 +38,104 @@ func TestRetryAfter(t *testing.T) {
 	})
 }
 
-func FuzzRetryAfter(f *testing.F) {
+// headers takes names and values in turn.
+func headers(pairs ...string) http.Header {
+	h := http.Header{}
+	for i := 0; i < len(pairs); i += 2 {
+		h.Set(pairs[i], pairs[i+1])
+	}
+	return h
+}
+
+const date, unixDate = "Fri, 15 Jan 2027 08:00:00 GMT", 1_800_000_000
+
+// waitHeaders has the wait that each set of headers asks for, at date. 0 means none.
+var waitHeaders = []struct {
+	reason string
+	header http.Header
+	want   time.Duration
+}{
+	{"milliseconds come first", headers("Retry-After-Ms", "1500.5", "Retry-After", "9"), 1500500 * time.Microsecond},
+	{"Azure's milliseconds", headers("X-Ms-Retry-After-Ms", "2500", "Retry-After", "9"), 2500 * time.Millisecond},
+	{"a malformed header is passed over", headers("Retry-After-Ms", "NaN", "Retry-After", "9"), 9 * time.Second},
+	{"a spent limit", headers("RateLimit-Reset", "7", "RateLimit-Remaining", "0"), 7 * time.Second},
+	{"a spent limit, with X", headers("X-RateLimit-Reset", "7", "X-RateLimit-Remaining", "0.0"), 7 * time.Second},
+	{"a reset comes last", headers("RateLimit-Reset", "7", "RateLimit-Remaining", "0", "Retry-After", "3"), 3 * time.Second},
+	{"a limit that is not spent", headers("X-RateLimit-Reset", "7", "X-RateLimit-Remaining", "10"), 0},
+	{"a reset alone", headers("RateLimit-Reset", "7"), 0},
+	{"the other limit is spent", headers("RateLimit-Reset", "7", "X-RateLimit-Remaining", "0"), 0},
+	{"a Unix time in a reset", headers("X-RateLimit-Reset", "1800000005", "X-RateLimit-Remaining", "0"), 5 * time.Second},
+	{"a Unix time in Retry-After", headers("Retry-After", "1800000005.25"), 5250 * time.Millisecond},
+	{"a Unix time in Retry-After-Ms", headers("Retry-After-Ms", "1800000005250"), 5250 * time.Millisecond},
+	{"a Unix time in milliseconds", headers("X-RateLimit-Reset", "1800000005250", "X-RateLimit-Remaining", "0"), 5250 * time.Millisecond},
+	{"a Unix time that has passed", headers("Retry-After", "1799999999"), 0},
+}
+
+func TestWaitHeaders(t *testing.T) {
+	for _, tt := range waitHeaders {
+		h := tt.header.Clone()
+		h.Set("Date", date)
+		if got, ok := retryhttp.RetryAfter(h); got != tt.want || ok != (tt.want > 0) {
+			t.Errorf("%s: got %v, %v, want %v", tt.reason, got, ok, tt.want)
+		}
+	}
+}
+
+var waitNames = []string{"Retry-After", "RateLimit-Reset", "X-RateLimit-Reset", "Retry-After-Ms", "X-Ms-Retry-After-Ms"}
+
+// addHostileValues seeds a fuzz test that takes an index of waitNames and two values.
+func addHostileValues(f *testing.F) {
 	rng := rand.New(rand.NewPCG(1, 2))
-	parts := []string{"0", "1", "9", "92233720", "36", "99999", "-", "+", ".", " ", "s", "\x00", "٣", "Fri, 01 Jan 2027 00:00:02 GMT"}
-	for range 500 {
+	parts := []string{
+		"0", "1", "9", "92233720", "36", "99999", "18000000", strings.Repeat("9", 400), "-", "+", ".", ",", " ",
+		"s", "e9", "Inf", "NaN", "0x1p4", "_", "\x00", "٣", "true", "false", date, "Mon, 01 Jan 0001 00:00:00 GMT",
+	}
+	for range 300 {
 		var value strings.Builder
-		for range rng.IntN(5) {
+		for range rng.IntN(4) {
 			value.WriteString(parts[rng.IntN(len(parts))])
 		}
-		f.Add(value.String(), parts[rng.IntN(len(parts))])
+		f.Add(uint8(rng.IntN(len(waitNames))), value.String(), parts[rng.IntN(len(parts))])
 	}
+}
+
+func FuzzRetryAfter(f *testing.F) {
+	addHostileValues(f)
 	digits := regexp.MustCompile(`^[0-9]+$`)
-	f.Fuzz(func(t *testing.T, value, date string) {
-		got, ok := retryhttp.RetryAfter(http.Header{"Retry-After": {value}, "Date": {date}})
-		if got < 0 || !ok && got != 0 || ok && strings.HasPrefix(value, "-") {
-			t.Fatalf("%q: got %v, %v", value, got, ok)
+	f.Fuzz(func(t *testing.T, which uint8, value, other string) {
+		name := waitNames[int(which)%len(waitNames)]
+		h := headers(name, value, "Date", other, "RateLimit-Remaining", "0", "X-RateLimit-Remaining", "0")
+		if got, ok := retryhttp.RetryAfter(h); got < 0 || !ok && got != 0 || ok && strings.HasPrefix(value, "-") {
+			t.Fatalf("%q: got %v, %v", h, got, ok)
 		}
-		if digits.MatchString(value) {
-			want, _ := new(big.Int).SetString(value, 10)
-			if want.Mul(want, big.NewInt(1e9)); !want.IsInt64() {
-				want.SetInt64(math.MaxInt64)
-			}
-			if !ok || int64(got) != want.Int64() {
-				t.Fatalf("%q: got %d, %v, want %v", value, got, ok, want)
-			}
+		if !digits.MatchString(value) {
+			return
+		}
+		h.Set("Date", date)
+		got, ok := retryhttp.RetryAfter(h)
+		want := exactWait(value, strings.HasSuffix(name, "Ms"))
+		if ok != (want >= 0) || ok && (got-want).Abs() > time.Millisecond {
+			t.Fatalf("%q: got %v, %v, want %v", h, got, ok, want)
 		}
 	})
+}
+
+// exactWait is the wait at date, by arithmetic that cannot overflow. It is negative for
+// a time that has passed.
+func exactWait(digits string, inMilliseconds bool) time.Duration {
+	ms, _ := new(big.Int).SetString(digits, 10)
+	if !inMilliseconds {
+		ms.Mul(ms, big.NewInt(1000))
+	}
+	isUnixTime := ms.Cmp(big.NewInt(1e12)) > 0
+	if ms.Cmp(big.NewInt(1e15)) > 0 {
+		ms.Div(ms, big.NewInt(1000))
+	}
+	if isUnixTime {
+		ms.Sub(ms, big.NewInt(unixDate*1000))
+	}
+	if ms.Cmp(big.NewInt(math.MaxInt64/1_000_000)) > 0 {
+		return math.MaxInt64
+	}
+	return time.Duration(ms.Int64()) * time.Millisecond
 }
