@@ -2,10 +2,12 @@ package storm
 
 import (
 	"context"
+	"errors"
 	"math"
 	"sync"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
 	awsretry "github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/smithy-go/middleware"
 	"github.com/failsafe-go/failsafe-go"
@@ -19,97 +21,135 @@ import (
 // A Contender is a way of limiting retries.
 type Contender struct {
 	Name string
-	new  func(Scenario, backoff) retryFunc
+	new  func(Scenario) retryFunc
 }
 
 // A retryFunc makes one call.
-type retryFunc func(ctx context.Context, attempt func() error) error
+type retryFunc func(ctx context.Context, attempt func(context.Context) error) error
 
-// Contenders returns them all, with retryquota last.
+// Contenders returns retryquota, last, and its peers.
 func Contenders() []Contender {
 	return []Contender{NoQuota(), AWS(), {"failsafe-go", newFailsafe}, {"gRPC (model)", newGRPC}, {"Finagle (model)", newFinagle}, Ours()}
 }
 
-// NoQuota retries every failure.
-func NoQuota() Contender {
-	return Contender{"No quota", func(s Scenario, b backoff) retryFunc { return newDo(s, b, ratelimit.None) }}
-}
-
 // Ours is retry.Do with an Elastic.
-func Ours() Contender {
-	return Contender{"retryquota", func(s Scenario, b backoff) retryFunc {
-		return newDo(s, b, ratelimit.NewElastic(func(o *ratelimit.ElasticOptions) { o.Tokens, o.Window, o.MaxWait = s.Tokens, s.Window, s.MaxWait }))
-	}}
+func Ours() Contender { return oursWith("retryquota", func(*retry.StandardOptions) {}) }
+
+// NoHolding is [Ours] with a MaxHold of 0.
+func NoHolding() Contender {
+	return oursWith("MaxHold 0", func(*retry.StandardOptions) {})
 }
 
-// AWS is the SDK's standard retryer, in the SDK's own retry loop.
-func AWS() Contender {
-	return Contender{"AWS SDK", func(s Scenario, b backoff) retryFunc {
-		r := awsretry.NewStandard(func(o *awsretry.StandardOptions) { o.MaxAttempts, o.Backoff = s.Attempts, b })
-		loop := awsretry.NewAttemptMiddleware(r, func(request any) any { return request })
-		return func(ctx context.Context, attempt func() error) error {
-			_, _, err := loop.HandleFinalize(ctx, middleware.FinalizeInput{}, middleware.FinalizeHandlerFunc(
-				func(context.Context, middleware.FinalizeInput) (middleware.FinalizeOutput, middleware.Metadata, error) {
-					return middleware.FinalizeOutput{}, middleware.Metadata{}, attempt()
-				}))
+// NoQuota retries every failure after its backoff.
+func NoQuota() Contender {
+	return oursWith("No quota", func(o *retry.StandardOptions) { o.RateLimiter = ratelimit.None })
+}
+
+// oursWith is retry.Do with the scenario's options, and then change.
+func oursWith(name string, change func(*retry.StandardOptions)) Contender {
+	return Contender{name, func(s Scenario) retryFunc {
+		r := retry.NewStandard(s.configure, change)
+		return func(ctx context.Context, attempt func(context.Context) error) error {
+			_, err := retry.Do(ctx, r, func(ctx context.Context) (struct{}, error) { return struct{}{}, attempt(ctx) })
 			return err
 		}
 	}}
 }
 
-// backoff is the default of both the SDK and retryquota, but seeded. Every contender uses
-// it, so that only their quotas differ and a run can be repeated.
-type backoff struct{ dice *dice }
-
-func (b backoff) BackoffDelay(attempt int, err error) (time.Duration, error) {
-	base := 50 * time.Millisecond
-	if retry.Classify(err) == retry.Throttle {
-		base = time.Second
+// configure changes retryquota's default options to the scenario's.
+func (s Scenario) configure(o *retry.StandardOptions) {
+	o.MaxAttempts, o.RateLimiter = s.Attempts, ratelimit.NewElastic(s.Quota...)
+	for _, change := range s.Retry {
+		change(o)
 	}
-	return time.Duration(b.dice.roll() * min(math.Ldexp(float64(base), attempt-1), float64(20*time.Second))), nil
+	if o.Backoff == nil {
+		o.Backoff = backoff{o.BaseDelay, o.ThrottleBaseDelay, o.MaxBackoff}
+	}
 }
 
-func newDo(s Scenario, b backoff, quota retry.RateLimiter) retryFunc {
-	r := retry.NewStandard(func(o *retry.StandardOptions) { o.MaxAttempts, o.Backoff, o.RateLimiter = s.Attempts, b, quota })
-	return func(ctx context.Context, attempt func() error) error {
-		_, err := retry.Do(ctx, r, func(context.Context) (struct{}, error) { return struct{}{}, attempt() })
+// options returns the options that retryquota has in s.
+func (s Scenario) options() (o retry.StandardOptions) {
+	retry.NewStandard(s.configure, func(configured *retry.StandardOptions) { o = *configured })
+	return o
+}
+
+// backoff is the default of both the SDK and retryquota, but seeded. Every contender uses
+// it, so that only their quotas differ and a run can be repeated.
+type backoff struct{ base, throttleBase, most time.Duration }
+
+func (b backoff) BackoffDelay(attempt int, err error) (time.Duration, error) {
+	f, ok := errors.AsType[*failure](err)
+	if !ok {
+		return 0, errors.New("storm: a backoff after an error that no attempt returned")
+	}
+	base := b.base
+	if errors.Is(err, ErrThrottled) {
+		base = b.throttleBase
+	}
+	ceiling := min(math.Ldexp(float64(base), attempt-1), float64(b.most))
+	return time.Duration(f.call.draw(forBackoff, attempt) * ceiling), nil
+}
+
+// AWS is the SDK's standard retryer, in the SDK's own retry loop.
+func AWS() Contender {
+	return Contender{"AWS SDK", func(s Scenario) retryFunc { return sdkLoop(awsretry.NewStandard(s.configureSDK)) }}
+}
+
+func (s Scenario) configureSDK(o *awsretry.StandardOptions) {
+	ours := s.options()
+	o.MaxAttempts, o.Backoff = ours.MaxAttempts, ours.Backoff
+}
+
+func sdkLoop(r aws.Retryer) retryFunc {
+	loop := awsretry.NewAttemptMiddleware(r, func(request any) any { return request })
+	return func(ctx context.Context, attempt func(context.Context) error) error {
+		_, _, err := loop.HandleFinalize(ctx, middleware.FinalizeInput{}, middleware.FinalizeHandlerFunc(
+			func(ctx context.Context, _ middleware.FinalizeInput) (middleware.FinalizeOutput, middleware.Metadata, error) {
+				return middleware.FinalizeOutput{}, middleware.Metadata{}, attempt(ctx)
+			}))
 		return err
 	}
 }
 
-func newFailsafe(s Scenario, b backoff) retryFunc {
-	executor := failsafe.With(retrypolicy.NewBuilder[any]().WithMaxAttempts(s.Attempts).WithBudget(budget.New()).
+func newFailsafe(s Scenario) retryFunc {
+	o := s.options()
+	executor := failsafe.With(retrypolicy.NewBuilder[any]().WithMaxAttempts(o.MaxAttempts).WithBudget(budget.New()).
 		WithDelayFunc(func(e failsafe.ExecutionAttempt[any]) time.Duration {
-			delay, _ := b.BackoffDelay(e.Attempts(), e.LastError())
+			delay, _ := o.Backoff.BackoffDelay(e.Attempts(), e.LastError())
 			return delay
 		}).Build())
-	return func(_ context.Context, attempt func() error) error { return executor.Run(attempt) }
+	return func(ctx context.Context, attempt func(context.Context) error) error {
+		return executor.WithContext(ctx).Run(func() error { return attempt(ctx) })
+	}
 }
 
 // modelled is a retry loop around a rule, which hears of each attempt and says whether it
 // allows a retry. It is asked under a lock.
-func modelled(s Scenario, b backoff, rule func(attempt int, err error) bool) retryFunc {
+func modelled(s Scenario, rule func(attempt int, err error) bool) retryFunc {
 	var mu sync.Mutex
-	return func(_ context.Context, attempt func() error) error {
+	o := s.options()
+	return func(ctx context.Context, attempt func(context.Context) error) error {
 		for n := 1; ; n++ {
-			err := attempt()
+			err := attempt(ctx)
 			mu.Lock()
 			allowed := rule(n, err)
 			mu.Unlock()
-			if err == nil || n == s.Attempts || !allowed {
+			if err == nil || n == o.MaxAttempts || !allowed {
 				return err
 			}
-			delay, _ := b.BackoffDelay(n, err)
-			time.Sleep(delay)
+			delay, _ := o.Backoff.BackoffDelay(n, err)
+			if err := sleep(ctx, delay); err != nil {
+				return err
+			}
 		}
 	}
 }
 
 // newGRPC models gRPC's retry throttling with 10 tokens and a ratio of 0.1: a failure
 // costs one, a success earns the ratio, and retries need more than half.
-func newGRPC(s Scenario, b backoff) retryFunc {
+func newGRPC(s Scenario) retryFunc {
 	tokens := 10.0
-	return modelled(s, b, func(_ int, err error) bool {
+	return modelled(s, func(_ int, err error) bool {
 		if err == nil {
 			tokens = min(tokens+0.1, 10)
 		} else {
@@ -121,9 +161,10 @@ func newGRPC(s Scenario, b backoff) retryFunc {
 
 // newFinagle models Finagle's default budget: over the last 10 s, retries may be 20% of
 // the calls plus 10 a second.
-func newFinagle(s Scenario, b backoff) retryFunc {
+func newFinagle(s Scenario) retryFunc {
 	var calls, retries []time.Time
-	return modelled(s, b, func(attempt int, err error) bool {
+	maxAttempts := s.options().MaxAttempts
+	return modelled(s, func(attempt int, err error) bool {
 		now := time.Now()
 		if attempt == 1 {
 			calls = append(calls, now)
@@ -133,7 +174,7 @@ func newFinagle(s Scenario, b backoff) retryFunc {
 				*times = (*times)[1:]
 			}
 		}
-		if err == nil || attempt == s.Attempts || len(retries) >= len(calls)/5+100 {
+		if err == nil || attempt == maxAttempts || len(retries) >= len(calls)/5+100 {
 			return false
 		}
 		retries = append(retries, now)

@@ -1,29 +1,105 @@
 package storm
 
-import "time"
+import (
+	"time"
+
+	"github.com/retryquota/retryquota/ratelimit"
+)
+
+const (
+	ms  = time.Millisecond
+	sec = time.Second
+)
 
 // Base is what the scenarios have in common.
 func Base() Scenario {
-	return Scenario{Latency: 10 * time.Millisecond, Attempts: 3, Healthy: 11500 * time.Millisecond, Tokens: 500, Window: 10 * time.Second}
+	return Scenario{Latency: 10 * ms, Attempts: 3, Healthy: 11500 * ms}
 }
 
-// Scenarios returns the standard set.
+// stream is rate calls a second, for duration.
+func stream(rate float64, duration time.Duration, fault Fault) Scenario {
+	s := Base()
+	s.Rate, s.Duration, s.Fault = rate, duration, fault
+	return s
+}
+
+// looping is workers that call in a loop, for duration.
+func looping(workers int, duration time.Duration, fault Fault) Scenario {
+	s := Base()
+	s.Workers, s.Duration, s.Fault = workers, duration, fault
+	return s
+}
+
+// batch is workers that share a list of calls, from a cold start.
+func batch(workers, calls int, fault Fault) Scenario {
+	s := Base()
+	s.Workers, s.Calls, s.Healthy, s.Fault = workers, calls, 0, fault
+	return s
+}
+
+func fanOut(calls int, fault Fault) Scenario { return batch(calls, calls, fault) }
+
+func (s Scenario) named(name, description string, figures ...Figure) Scenario {
+	s.Name, s.Description, s.Figures = name, description, figures
+	return s
+}
+
+func (s Scenario) withHealthy(d time.Duration) Scenario  { s.Healthy = d; return s }
+func (s Scenario) withLatency(d time.Duration) Scenario  { s.Latency = d; return s }
+func (s Scenario) withDeadline(d time.Duration) Scenario { s.Deadline = d; return s }
+func (s Scenario) withAttempts(n int) Scenario           { s.Attempts = n; return s }
+
+func (s Scenario) withMaxWait(d time.Duration) Scenario {
+	s.Quota = append([]func(*ratelimit.ElasticOptions){func(o *ratelimit.ElasticOptions) { o.MaxWait = d }}, s.Quota...)
+	return s
+}
+
+// down answers 503 to everything.
+func down() Fault { return Fail(ErrUnavailable, 1) }
+
+// Scenarios returns the standard set, for the default options.
 func Scenarios() []Scenario {
-	const s = time.Second
-	stream := func(name, description string, rate float64, duration time.Duration, fault Fault) Scenario {
-		scenario := Base()
-		scenario.Name, scenario.Description = name, description
-		scenario.Rate, scenario.Duration, scenario.Fault = rate, duration, fault
-		return scenario
-	}
-	batch := stream("batch", "500 workers share 5,000 calls against a limit of 100/s, with 25 attempts", 0, 0, Limit(100))
-	batch.Healthy, batch.Workers, batch.Calls, batch.Attempts, batch.MaxWait = 0, 500, 5000, 25, 30*s
+	restart := stream(500, 8*sec, down().For(1500*ms))
 	return []Scenario{
-		stream("blip", "all throttled for 300 ms in every 10 s; 1,000 calls/s for 30 s", 1000, 30*s, Throttles(1, 300*time.Millisecond, 10*s)),
-		stream("brownout", "30% 503s for 5 s in every 20; 1,000 calls/s for 40 s", 1000, 40*s, Errors(0.3, 5*s, 20*s)),
-		stream("outage", "60 s of 503s; 500 calls/s", 500, 60*s, Errors(1, time.Hour, time.Hour)),
-		stream("overload", "600 calls/s against a limit of 400/s, for 60 s", 600, 60*s, Limit(400)),
-		stream("stall", "400 calls/s into a queue served at 500/s that stalls for 3 s; 1 s timeouts; 120 s", 400, 120*s, Stall(500, 3*s, s)),
-		batch,
+		restart.named("restart", "503s for 1.5 s; 500 calls/s", Lost, SuccessLatency(99)),
+		restart.withHealthy(0).named("cold-restart", "the same from a cold start", Lost),
+		stream(20, 50*sec, down().Spells(1500*ms, 10*sec)).
+			named("quiet-restarts", "503s for 1.5 s, five times; 20 calls/s", Lost),
+		stream(500, 8*sec, down().Then(sec, Limit(ErrUnavailable, 750))).
+			named("tight-restart", "503s for 1 s, and then for all above 750/s; 500 calls/s", Lost),
+		stream(1000, 30*sec, down().Spells(300*ms, 10*sec)).
+			named("blips", "503s for 300 ms, three times; 1,000 calls/s", Lost),
+		stream(1000, 30*sec, Fail(ErrThrottled, 1).Spells(300*ms, 10*sec)).
+			named("throttle-blips", "the same as throttles", Lost),
+		looping(8, 5*sec, down().For(sec)).withLatency(20*ms).
+			named("workers-restart", "503s for 1 s; 8 looping workers; 20 ms", Lost),
+		stream(1000, 40*sec, Fail(ErrUnavailable, 0.3).Spells(5*sec, 20*sec)).
+			named("brownouts", "30% 503s for 5 s, twice; 1,000 calls/s", Lost),
+		stream(500, 60*sec, down()).
+			named("outage", "60 s of 503s; 500 calls/s", BusiestSecond, Requests, FailureLatency(50), FailureLatency(99), MostCallers),
+		looping(256, 10*sec, down()).
+			named("workers-outage", "10 s of 503s; 256 looping workers", Requests),
+		looping(64, 30*sec, Fail(ErrThrottled, 1)).
+			named("workers-throttled", "30 s of throttles; 64 looping workers", Requests),
+		stream(600, 60*sec, Limit(ErrThrottled, 400)).
+			named("overload", "600 calls/s against a limit of 400/s, for 60 s", Load),
+		stream(400, 120*sec, Stall(500, 3*sec, sec)).
+			named("stall", "400 calls/s for 120 s into a queue served at 500/s that stalls for 3 s; 1 s timeouts", LastFailure),
+	}
+}
+
+// Costs returns the scenarios in which holding has a price, or is of little help.
+func Costs() []Scenario {
+	pool := stream(500, 20*sec, down())
+	pool.Handlers, pool.OtherRate = 100, 500
+	return []Scenario{
+		pool.named("pool", "20 s of 503s; 500 calls/s share 100 handlers with 500 other requests/s", OthersTurnedAway),
+		pool.withDeadline(300*ms).named("pool-deadline", "the same with 300 ms deadlines", OthersTurnedAway),
+		fanOut(100, Fail(ErrUnavailable, 0.3).slowSuccesses(5*sec, 30*sec)).
+			named("slow-successes", "a fan-out of 100; 30% 503s, which come at once, while successes take 5 to 30 s", Lost),
+		looping(16, 20*sec, FailCalls(ErrUnavailable, 0.6)).
+			named("bad-calls", "60% of calls always get 503s; 16 looping workers for 20 s", Successes),
+		stream(2, 400*sec, down().Spells(1500*ms, 20*sec)).
+			named("few-calls", "503s for 1.5 s, 20 times; 2 calls/s", Lost),
 	}
 }

@@ -1,0 +1,114 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/retryquota/retryquota/lab/storm"
+)
+
+// A table has a column for each contender.
+type table struct {
+	name       string
+	scenarios  []storm.Scenario
+	contenders []storm.Contender
+	compact    bool // a row for each scenario, rather than for each of its figures
+}
+
+func standardTables() []table {
+	return []table{
+		{name: "holding", scenarios: storm.Scenarios(), contenders: storm.Contenders()},
+		{name: "costs", scenarios: storm.Costs(), contenders: []storm.Contender{storm.NoQuota(), storm.NoHolding(), storm.Ours()}},
+		{name: "adaptive", scenarios: storm.Limits(), contenders: storm.AdaptiveContenders(), compact: true},
+		{name: "false-limits", scenarios: storm.FalseLimits(), contenders: storm.AdaptiveContenders()},
+	}
+}
+
+// choose keeps the scenarios that are named, or whose table is. No names choose them all.
+func choose(tables []table, names []string) (chosen []table, err error) {
+	if len(names) == 0 {
+		return tables, nil
+	}
+	var known []string
+	for _, t := range tables {
+		known = append(known, t.name)
+		all := t.scenarios
+		t.scenarios = nil
+		for _, s := range all {
+			known = append(known, s.Name)
+			if slices.Contains(names, t.name) || slices.Contains(names, s.Name) {
+				t.scenarios = append(t.scenarios, s)
+			}
+		}
+		if len(t.scenarios) > 0 {
+			chosen = append(chosen, t)
+		}
+	}
+	for _, name := range names {
+		if !slices.Contains(known, name) {
+			return nil, fmt.Errorf("no scenario or table is named %q; -h lists them", name)
+		}
+	}
+	return chosen, nil
+}
+
+// compete returns the results of each contender.
+func compete(t *testing.T, s storm.Scenario, contenders []storm.Contender, seeds int) []storm.Results {
+	results := make([]storm.Results, len(contenders))
+	var wg sync.WaitGroup
+	for i, c := range contenders {
+		wg.Go(func() { results[i] = storm.Repeat(t, s, c, seeds) })
+	}
+	wg.Wait()
+	return results
+}
+
+func (tb table) print(t *testing.T, w io.Writer, seeds int) {
+	printRow := func(cells ...string) { fmt.Fprintf(w, "| %s |\n", strings.Join(cells, " | ")) }
+	fmt.Fprintf(w, "### %s\n\n", tb.name)
+	header := []string{"Scenario", "Figure"}
+	if tb.compact {
+		header = []string{"Server", "Workers; calls", "Ideal, s"}
+		fmt.Fprintf(w, "Cells are %s.\n\n", joinFigures(tb.scenarios[0].Figures, func(f storm.Figure) string { return f.Name }))
+	}
+	rule := strings.Repeat("|---", len(header)) + strings.Repeat("|--:", len(tb.contenders)) + "|"
+	for _, c := range tb.contenders {
+		header = append(header, c.Name)
+	}
+	printRow(header...)
+	fmt.Fprintln(w, rule)
+
+	for _, s := range tb.scenarios {
+		results := compete(t, s, tb.contenders, seeds)
+		printMeans := func(figures []storm.Figure, cells ...string) {
+			for _, r := range results {
+				cells = append(cells, joinFigures(figures, func(f storm.Figure) string { return f.Format(r.Mean(f)) }))
+			}
+			printRow(cells...)
+		}
+		if tb.compact {
+			printMeans(s.Figures, title(s), fmt.Sprintf("%d; %d", s.Workers, s.Calls), fmt.Sprint(s.Ideal.Seconds()))
+			continue
+		}
+		label := title(s)
+		for _, f := range s.Figures {
+			printMeans([]storm.Figure{f}, label, f.Name)
+			label = ""
+		}
+	}
+	fmt.Fprintln(w)
+}
+
+func title(s storm.Scenario) string { return s.Name + ": " + s.Description }
+
+func joinFigures(figures []storm.Figure, text func(storm.Figure) string) string {
+	texts := make([]string, len(figures))
+	for i, f := range figures {
+		texts[i] = text(f)
+	}
+	return strings.Join(texts, " / ")
+}

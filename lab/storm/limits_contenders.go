@@ -1,0 +1,35 @@
+package storm
+
+import (
+	"context"
+	"time"
+
+	awsretry "github.com/aws/aws-sdk-go-v2/aws/retry"
+)
+
+// AdaptiveContenders returns the contenders for [Limits] and [FalseLimits], with retryquota last.
+func AdaptiveContenders() []Contender {
+	return []Contender{AWSAdaptive(), Ours()}
+}
+
+// AWSAdaptive is the SDK's adaptive mode, in the SDK's own retry loop.
+func AWSAdaptive() Contender {
+	return Contender{"AWS adaptive mode", func(s Scenario) retryFunc {
+		loop := sdkLoop(awsretry.NewAdaptiveMode(func(o *awsretry.AdaptiveModeOptions) {
+			o.StandardOptions = append(o.StandardOptions, s.configureSDK)
+		}))
+		return func(ctx context.Context, attempt func(context.Context) error) error {
+			return loop(slowContext{ctx}, attempt)
+		}
+	}}
+}
+
+// A slowContext lets a little time pass whenever the SDK waits on it. The adaptive mode
+// sleeps for what is missing of a token, and tries again. When that sleep rounds to zero,
+// a real clock moves on anyway, but the fake one would stand still for ever.
+type slowContext struct{ context.Context }
+
+func (c slowContext) Done() <-chan struct{} {
+	time.Sleep(20 * time.Microsecond)
+	return c.Context.Done()
+}
