@@ -6,13 +6,12 @@
 package budget
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"sync"
 	"time"
 
-	"github.com/retryquota/retryquota/internal/pause"
+	"github.com/retryquota/retryquota/internal/queue"
 	"github.com/retryquota/retryquota/internal/refill"
 	"github.com/retryquota/retryquota/internal/saturate"
 )
@@ -41,12 +40,10 @@ type Budget struct {
 	clock     Clock     // nil for the system's
 	start     time.Time // the system clock is read as the time since this
 
-	turn     chan struct{} // full while a call of Wait is first in line
-	refunded chan struct{} // wakes that call
-
-	mu     sync.Mutex
-	tokens uint
-	drip   refill.Drip
+	mu      sync.Mutex
+	tokens  uint
+	drip    refill.Drip
+	waiters queue.Queue[request]
 	// The latest reading of the system clock, or of any other.
 	sinceStart time.Duration
 	latest     time.Time
@@ -68,8 +65,6 @@ func New(optFns ...func(*Options)) (*Budget, error) {
 		capacity:  o.Capacity,
 		perSecond: o.PerSecond,
 		start:     time.Now(),
-		turn:      make(chan struct{}, 1),
-		refunded:  make(chan struct{}, 1),
 		tokens:    o.Capacity,
 		drip:      dripAt(o.PerSecond),
 	}
@@ -90,29 +85,24 @@ func (b *Budget) lock() (behind time.Duration) {
 	} else {
 		now := b.clock.Now()
 		b.mu.Lock()
-		if elapsed = now.Sub(b.latest); elapsed < 0 {
+		if now.Before(b.latest) {
 			return b.latest.Sub(now)
 		}
-		b.latest = now
+		elapsed, b.latest = now.Sub(b.latest), now
 	}
 	if elapsed < 0 {
 		return -elapsed
+	}
+	if b.waiters.Len() > 0 {
+		elapsed = b.serve(elapsed)
 	}
 	b.tokens += uint(b.drip.Advance(uint64(elapsed), uint64(b.capacity-b.tokens)))
 	return 0
 }
 
-// take takes cost tokens and returns 0, or returns the wait until they are there.
-func (b *Budget) take(cost uint) time.Duration {
-	behind := b.lock()
-	var wait time.Duration
-	if cost <= b.tokens {
-		b.tokens -= cost
-	} else {
-		wait = saturate.AddDuration(behind, saturate.Duration(b.drip.Until(uint64(cost-b.tokens))))
-	}
-	b.mu.Unlock()
-	return wait
+// until returns the time that the balance takes to reach cost, which is above it.
+func (b *Budget) until(cost uint) time.Duration {
+	return saturate.Duration(b.drip.Until(uint64(cost - b.tokens)))
 }
 
 // TryConsume takes cost tokens, or none. It fails with an [ExhaustedError] when
@@ -121,64 +111,24 @@ func (b *Budget) TryConsume(cost uint) error {
 	if cost > b.capacity {
 		return ErrTooCostly
 	}
-	if wait := b.take(cost); wait > 0 {
-		return ExhaustedError{RetryAfter: wait}
+	behind := b.lock()
+	if cost <= b.tokens {
+		b.tokens -= cost
+		b.mu.Unlock()
+		return nil
 	}
-	return nil
-}
-
-// Wait takes cost tokens when they are there. Waiters are served in order of
-// arrival, though TryConsume does not queue behind them.
-//
-// It takes nothing if it fails: with [ErrTooCostly], or with ctx's error. If the
-// first in line cannot be served before its deadline, it fails at once, with an
-// error that matches both context.DeadlineExceeded and [ExhaustedError].
-func (b *Budget) Wait(ctx context.Context, cost uint) error {
-	if cost > b.capacity {
-		return ErrTooCostly
-	}
-	if err := ctx.Err(); err != nil || cost == 0 || len(b.turn) == 0 && b.take(cost) == 0 {
-		return err
-	}
-	// Only the first in line watches the clock, so each token wakes one goroutine.
-	select {
-	case b.turn <- struct{}{}:
-		defer func() { <-b.turn }()
-	case <-ctx.Done():
-	}
-	manual, _ := b.clock.(*ManualClock)
-	for ctx.Err() == nil {
-		advanced := manual.advanced() // before take, so that no Advance is missed
-		wait := b.take(cost)
-		if wait == 0 {
-			return nil
-		}
-		var due <-chan time.Time
-		if manual == nil {
-			if pause.Outlasts(ctx, wait) {
-				return fmt.Errorf("%w: %w", ExhaustedError{RetryAfter: wait}, context.DeadlineExceeded)
-			}
-			due = time.After(wait)
-		}
-		select {
-		case <-due:
-		case <-advanced:
-		case <-b.refunded:
-		case <-ctx.Done():
-		}
-	}
-	return ctx.Err()
+	wait := saturate.AddDuration(behind, b.until(cost))
+	b.mu.Unlock()
+	return ExhaustedError{RetryAfter: wait}
 }
 
 // Refund gives back cost tokens, for work that was not done. It stops at the capacity.
 func (b *Budget) Refund(cost uint) {
 	b.lock()
+	defer b.mu.Unlock()
 	b.tokens += min(cost, b.capacity-b.tokens)
-	b.mu.Unlock()
-	select {
-	case b.refunded <- struct{}{}:
-	default:
-	}
+	b.serve(0)
+	b.wakeFirst()
 }
 
 // A Snapshot is the state of a [Budget] at one moment.

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/retryquota/retryquota/budget"
+	"github.com/retryquota/retryquota/ratelimit"
+	"github.com/retryquota/retryquota/retry"
 )
 
 func empty(t *testing.T, capacity uint, perSecond float64, clock budget.Clock) *budget.Budget {
@@ -84,7 +86,8 @@ func TestConcurrentCallersGetTheCapacity(t *testing.T) {
 			}
 		})
 	}
-	if wg.Wait(); allowed.Load() != 1000 {
+	wg.Wait()
+	if allowed.Load() != 1000 {
 		t.Errorf("%d allowed", allowed.Load())
 	}
 }
@@ -127,12 +130,95 @@ func TestWaitGivesUpBeforeADeadline(t *testing.T) {
 	})
 }
 
+func TestDeadlineBehindOthersIsARefusal(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := empty(t, 10, 1, nil)
+		first := wait(t.Context(), b, 10)
+		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+		defer cancel()
+		err := b.Wait(ctx, 1)
+		if !errors.Is(err, context.DeadlineExceeded) || !errors.Is(err, budget.ExhaustedError{RetryAfter: 8 * time.Second}) {
+			t.Errorf("got %v", err)
+		}
+		<-first
+	})
+}
+
+func TestRefusalForADeadlineIsNotRetried(t *testing.T) {
+	for _, ahead := range []uint{0} { // refused at once, or at the deadline behind another waiter
+		synctest.Test(t, func(t *testing.T) {
+			b, quota := empty(t, 10, 1, nil), ratelimit.NewElastic()
+			first := wait(t.Context(), b, ahead)
+			r := retry.NewStandard(func(o *retry.StandardOptions) { o.RateLimiter, o.AttemptTimeout = quota, 2*time.Second })
+			attempts := 0
+			_, err := retry.Do(t.Context(), r, func(ctx context.Context) (int, error) {
+				attempts++
+				return 0, b.Wait(ctx, 5)
+			})
+			if attempts != 1 || quota.Remaining() != 500 || !errors.As(err, new(budget.ExhaustedError)) {
+				t.Errorf("behind %d: %d attempts left %d tokens: %v", ahead, attempts, quota.Remaining(), err)
+			}
+			<-first
+		})
+	}
+}
+
+// The clock moves a millisecond at a time, as real timers do.
+func TestLateWakingLosesNoTokens(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		clock := budget.NewManualClock(time.Now())
+		b := empty(t, 1, 5000, clock)
+		ctx, stop := context.WithCancel(t.Context())
+		defer stop()
+		var served atomic.Int64
+		for range 50 {
+			go func() {
+				for b.Wait(ctx, 1) == nil {
+					served.Add(1)
+				}
+			}()
+		}
+		for range 1000 {
+			synctest.Wait()
+			clock.Advance(time.Millisecond)
+		}
+		synctest.Wait()
+		if served.Load() != 5000 {
+			t.Errorf("%d were served in a second, want 5000", served.Load())
+		}
+	})
+}
+
+func TestCanceledWaitersTakeNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, start := empty(t, 1000, 1000, nil), time.Now()
+		var (
+			wg    sync.WaitGroup
+			taken atomic.Int64
+		)
+		for i := range 500 { // many are canceled at the moment of their turn
+			wg.Go(func() {
+				ctx, cancel := context.WithCancel(t.Context())
+				time.AfterFunc(time.Duration(i%100)*time.Millisecond, cancel)
+				if b.Wait(ctx, 1) == nil {
+					taken.Add(1)
+				}
+			})
+		}
+		wg.Wait()
+		if left := int64(b.Snapshot().Tokens); taken.Load()+left != time.Since(start).Milliseconds() {
+			t.Errorf("after %v, %d were taken and %d are left", time.Since(start), taken.Load(), left)
+		}
+	})
+}
+
 func TestManualClockDrivesWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		clock := budget.NewManualClock(time.Now())
 		result := wait(t.Context(), empty(t, 10, 1, clock), 3)
 		clock.Advance(3*time.Second - 1)
-		if time.Sleep(time.Hour); len(result) != 0 {
+		time.Sleep(time.Hour)
+		if len(result) != 0 {
 			t.Fatal("Wait returned early")
 		}
 		clock.Advance(1)
@@ -145,6 +231,7 @@ func TestManualClockDrivesWait(t *testing.T) {
 func TestCosts(t *testing.T) {
 	costs, err := budget.NewCosts(1, map[string]uint{
 		"GET /v2/status": 0, "/v2/items/{id}": 2, "POST /v2/items/{id}": 5, "get Bulk.test/": 9, "/files/": 7, "GET /{$}": 4,
+		"[2001:db8::1]/search": 11, "2001:db8::1/search": 11, "[2001:DB8:0::2]/": 12, "[fe80::1%25eth0]/": 13, "dot.test./": 14,
 	})
 	if err != nil {
 		t.Fatal(err)
@@ -157,6 +244,9 @@ func TestCosts(t *testing.T) {
 		{"POST", "https://a.test/v2/status", 1}, {"GET", "https://a.test/v2/items/a%2Fb", 2}, {"POST", "https://a.test/v2/items/3", 5},
 		{"POST", "https://a.test//v2/./items/3", 5}, {"GET", "https://BULK.test:8443/x", 9}, {"GET", "https://a.test/files", 7},
 		{"GET", "https://a.test", 4}, {"GET", "https://a.test/other", 1},
+		{"GET", "https://[2001:db8::1]:8443/search", 11}, {"GET", "https://[2001:db8::1]/search", 11}, {"GET", "https://[2001:0db8::1]/search", 11},
+		{"GET", "https://[2001:db8::2]:1/x", 12}, {"GET", "https://[fe80::1%25eth0]:1/x", 13}, {"GET", "https://[2001:db8::3]/search", 1},
+		{"GET", "https://dot.test/x", 14}, {"GET", "https://bulk.test.:8443/x", 9},
 	} {
 		u, _ := url.Parse(tt.url)
 		if got := costs.Of(&http.Request{Method: tt.method, URL: u}); got != tt.want {
@@ -171,6 +261,7 @@ func TestBadPatternsAreNamed(t *testing.T) {
 		`"/a/{"`:            {"/a/{": 1},
 		`"a.test:8443/"`:    {"a.test:8443/": 1},
 		`"https://a.test/"`: {"https://a.test/": 1},
+		`"[::1]:80/"`:       {"[::1]:80/": 1},
 		`"status"`:          {"status": 1},
 		`"/{y}/b"`:          {"/a/{x}": 1, "/{y}/b": 2},
 	} {

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net"
 	"net/http"
+	"net/netip"
 	"slices"
 	"strings"
 )
@@ -42,11 +43,14 @@ func (c *Costs) register(pattern string, cost uint) (err error) {
 	// ServeMux accepts these spellings, but would never match them.
 	if slash := strings.Index(pattern, "/"); slash > 0 {
 		start := strings.LastIndexAny(pattern[:slash], " \t") + 1
-		host := strings.ToLower(pattern[start:slash])
+		host := pattern[start:slash]
 		if _, _, err := net.SplitHostPort(host); err == nil {
 			return errors.New("hosts match on any port, so write it without a port or a scheme")
 		}
-		pattern = strings.ToUpper(pattern[:start]) + host + pattern[slash:]
+		pattern = strings.ToUpper(pattern[:start]) + canonicalHost(host) + pattern[slash:]
+	}
+	if known, ok := c.byPattern[pattern]; ok && known == cost { // another spelling of one pattern
+		return nil
 	}
 	c.mux.Handle(pattern, http.NotFoundHandler())
 	c.byPattern[pattern] = cost
@@ -59,7 +63,7 @@ func (c *Costs) Of(req *http.Request) uint {
 		return c.fallback
 	}
 	// A client may leave out what ServeMux expects a server to have filled in.
-	method, host := cmp.Or(req.Method, http.MethodGet), strings.ToLower(cmp.Or(req.Host, req.URL.Host))
+	method, host := cmp.Or(req.Method, http.MethodGet), canonicalHost(cmp.Or(req.Host, req.URL.Host))
 	if method != req.Method || host != req.Host {
 		req = &http.Request{Method: method, Host: host, URL: req.URL}
 	}
@@ -68,4 +72,20 @@ func (c *Costs) Of(req *http.Request) uint {
 		return cost
 	}
 	return c.fallback
+}
+
+// canonicalHost returns the one spelling of host that patterns and requests are compared
+// in: lower case, without a port or a final dot, and an IPv6 address short and in brackets.
+func canonicalHost(host string) string {
+	if !strings.Contains(host, ":") {
+		return strings.ToLower(strings.TrimSuffix(host, "."))
+	}
+	if name, _, err := net.SplitHostPort(host); err == nil {
+		return canonicalHost(name)
+	}
+	address := strings.Replace(strings.Trim(host, "[]"), "%25", "%", 1) // a URL escapes the % of a zone
+	if ip, err := netip.ParseAddr(address); err == nil {
+		return "[" + ip.String() + "]"
+	}
+	return strings.ToLower(host)
 }
