@@ -104,6 +104,10 @@ func (e *Elastic) GetToken(ctx context.Context, cost uint) (func() error, error)
 			return e.reply(a, cost)
 		}
 	}
+	if err := MayQueue(ctx); err != nil {
+		e.unlock()
+		return nil, err
+	}
 	w := e.waiters.Join(request{cost: cost})
 	e.unlock()
 	return e.await(ctx, w)

@@ -81,3 +81,10 @@ func (e *Elastic) setAlarm() {
 	}
 	e.alarm = time.AfterFunc(wait, e.wake)
 }
+
+// MayQueue is for those who write a quota whose GetToken can wait for tokens. Call it
+// before waiting, and if it returns an error, return that.
+//
+// A retryer first asks for tokens without queueing, so that it can free the failed
+// attempt's connection before a long wait. It then asks again, and MayQueue returns nil.
+func MayQueue(ctx context.Context) error { return token.MayQueue(ctx) }

@@ -3,156 +3,140 @@ package retry
 import (
 	"context"
 	"errors"
-	"io"
+	"slices"
+	"strings"
+	"sync"
 
 	"github.com/aws/smithy-go/middleware"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
-
-	"github.com/retryquota/retryquota/internal/attempt"
 )
 
 // The IDs of steps in a smithy-go stack.
 const (
-	sdkRetryID   = "Retry"
-	sdkPresignID = "PresignHTTPRequest"
+	sdkRetryID = "Retry"
 
 	placeID   = "retryquota.Place"
 	callID    = "retryquota.Call"
 	attemptID = "retryquota.Attempt"
-	bodyID    = "retryquota.Body"
+	sendID    = "retryquota.Send"
 )
 
 // Attach is a smithy-go API option: append it to a client's APIOptions.
 //
-// On an AWS SDK client, whose Retryer must also be r, it completes the SDK's own
-// loop. It refunds a retry that is canceled during its backoff, which the SDK does
-// not; stops at once when a backoff would pass the deadline; applies
-// AttemptTimeout; and reports every [Event] in full.
+// On an AWS SDK client, whose Retryer must be r or come from [Standard.With], it
+// completes the SDK's own loop. It holds retries while the service is down; refunds a
+// retry that is canceled during its backoff, which the SDK does not; stops at once when
+// a backoff would pass the deadline; applies AttemptTimeout; and reports every [Event]
+// in full.
 //
 // On a stack without the SDK's retry step it adds one, which assumes that the
 // operation is safe to repeat, and rewinds the request's stream.
 //
 // On both, a response body that is handed to the caller outlives AttemptTimeout.
 func (r *Standard) Attach(stack *middleware.Stack) error {
-	if _, ok := stack.Finalize.Get(sdkPresignID); ok {
-		return nil // nothing is sent, so nothing must be earned
-	}
-	// Later API options may put steps of their own next to the SDK's retry step, so ours
-	// take their places again when the stack runs.
-	again := func(ctx context.Context, in middleware.InitializeInput, next middleware.InitializeHandler) (
-		out middleware.InitializeOutput, metadata middleware.Metadata, err error,
-	) {
-		if _, ok := stack.Finalize.Get(sdkRetryID); ok {
-			if err := r.placeSteps(stack); err != nil {
-				return out, metadata, err
-			}
-		}
-		return next.HandleInitialize(ctx, in)
-	}
-	if _, ok := stack.Initialize.Get(placeID); ok {
+	if _, ok := stack.Initialize.Get(placeID); ok { // the last Attach wins
 		_, _ = stack.Initialize.Remove(placeID)
 	}
-	return errors.Join(r.placeSteps(stack), stack.Initialize.Add(middleware.InitializeMiddlewareFunc(placeID, again), middleware.After))
+	if _, ok := stack.Finalize.Get(sdkRetryID); !ok {
+		if err := r.placeSteps(stack); err != nil {
+			return err
+		}
+	}
+	return stack.Initialize.Add(&placeStep{r: r, stack: stack}, middleware.After)
+}
+
+// A placeStep puts our steps on either side of the SDK's retry step when the stack runs.
+// Until then, later API options could put steps of their own in between.
+type placeStep struct {
+	r     *Standard
+	stack *middleware.Stack
+	once  sync.Once
+	err   error
+}
+
+func (*placeStep) ID() string { return placeID }
+
+func (p *placeStep) HandleInitialize(ctx context.Context, in middleware.InitializeInput, next middleware.InitializeHandler) (
+	out middleware.InitializeOutput, metadata middleware.Metadata, err error,
+) {
+	p.once.Do(func() {
+		_, hasSDKLoop := p.stack.Finalize.Get(sdkRetryID)
+		_, hasOurLoop := p.stack.Finalize.Get(callID)
+		if hasSDKLoop || !hasOurLoop {
+			p.err = p.r.placeSteps(p.stack)
+		}
+	})
+	if p.err != nil {
+		return out, metadata, p.err
+	}
+	return next.HandleInitialize(ctx, in)
 }
 
 func (r *Standard) placeSteps(stack *middleware.Stack) error {
-	// The last Attach wins.
 	for _, id := range [...]string{callID, attemptID} {
 		if _, ok := stack.Finalize.Get(id); ok {
 			_, _ = stack.Finalize.Remove(id)
 		}
 	}
-	if _, ok := stack.Deserialize.Get(bodyID); ok {
-		_, _ = stack.Deserialize.Remove(bodyID)
+	if _, ok := stack.Deserialize.Get(sendID); ok {
+		_, _ = stack.Deserialize.Remove(sendID)
 	}
 
-	if r.opts.AttemptTimeout > 0 {
-		if err := stack.Deserialize.Add(middleware.DeserializeMiddlewareFunc(bodyID, handOverBody), middleware.After); err != nil {
-			return err
-		}
+	if _, ok := stack.Finalize.Get(sdkRetryID); ok {
+		return errors.Join(
+			stack.Finalize.Insert(aroundSDKLoop{r}, sdkRetryID, middleware.Before),
+			stack.Finalize.Insert(insideSDKLoop{r}, sdkRetryID, middleware.After),
+			stack.Deserialize.Add(sendStep{}, middleware.After),
+		)
 	}
-	if _, ok := stack.Finalize.Get(sdkRetryID); !ok {
-		return stack.Finalize.Add(middleware.FinalizeMiddlewareFunc(callID, r.loop), middleware.Before)
+	if slices.ContainsFunc(stack.Finalize.List(), isPresigner) {
+		return nil // nothing is sent, so there is nothing to retry or to wait for
 	}
 	return errors.Join(
-		stack.Finalize.Insert(middleware.FinalizeMiddlewareFunc(callID, r.aroundSDKLoop), sdkRetryID, middleware.Before),
-		stack.Finalize.Insert(middleware.FinalizeMiddlewareFunc(attemptID, r.insideSDKLoop), sdkRetryID, middleware.After),
+		stack.Finalize.Add(plainLoop{r}, middleware.Before),
+		stack.Deserialize.Add(sendStep{}, middleware.After),
 	)
 }
 
-// loop is the retry step of a plain stack.
-func (r *Standard) loop(ctx context.Context, in middleware.FinalizeInput, next middleware.FinalizeHandler) (
+func isPresigner(id string) bool { return strings.HasPrefix(id, "Presign") }
+
+// plainLoop is the retry step of a stack that has none of its own.
+type plainLoop struct{ r *Standard }
+
+func (plainLoop) ID() string { return callID }
+
+func (l plainLoop) HandleFinalize(ctx context.Context, in middleware.FinalizeInput, next middleware.FinalizeHandler) (
 	out middleware.FinalizeOutput, metadata middleware.Metadata, err error,
 ) {
-	call := r.Begin(ctx)
-	if ctx.Err() != nil {
-		return out, metadata, call.interrupt()
-	}
-	req, isHTTP := in.Request.(*smithyhttp.Request)
-	for {
-		if isHTTP {
-			in.Request = req.Clone() // later steps sign it and add headers
+	call, request := l.r.Begin(ctx), in.Request
+	for !call.over && call.Wait() == nil {
+		in.Request, err = freshRequest(request, call.sent > 0)
+		if err != nil {
+			call.abandon(NotReplayable, err)
+			break
 		}
-		out, metadata, err = r.send(ctx, in, next)
-		if again, final := call.next(err, canRewind(in.Request)); !again {
-			return out, metadata, final
-		}
-		if stream, ok := in.Request.(interface{ RewindStream() error }); ok {
-			if err := stream.RewindStream(); err != nil {
-				call.abandon(NotReplayable)
-				return out, metadata, call.newError(NotReplayable, err)
-			}
-		}
+		out, metadata = call.send(ctx, in, next)
+		call.settle()
+		call.proceed(replayOf(request))
 	}
+	return out, metadata, call.final
 }
 
-func canRewind(request any) bool {
-	req, ok := request.(*smithyhttp.Request)
-	return !ok || req.GetStream() == nil || req.IsStreamSeekable()
+// freshRequest returns a copy of request for one attempt, since later steps sign it and add
+// headers. Before a retry it rewinds the stream.
+func freshRequest(request any, isRetry bool) (any, error) {
+	if req, ok := request.(*smithyhttp.Request); ok {
+		request = req.Clone()
+	}
+	if stream, ok := request.(interface{ RewindStream() error }); ok && isRetry {
+		return request, stream.RewindStream()
+	}
+	return request, nil
 }
 
-// timedSend is an attempt under AttemptTimeout, as handOverBody finds it.
-type timedSend struct {
-	*attempt.Timer
-	body io.Closer // the response's, if there is one
-}
-
-type timedSendKey struct{}
-
-// send makes one attempt.
-func (r *Standard) send(ctx context.Context, in middleware.FinalizeInput, next middleware.FinalizeHandler) (
-	out middleware.FinalizeOutput, metadata middleware.Metadata, err error,
-) {
-	if r.opts.AttemptTimeout == 0 {
-		return next.HandleFinalize(ctx, in)
+func replayOf(request any) Replay {
+	if req, ok := request.(*smithyhttp.Request); ok && req.GetStream() != nil && !req.IsStreamSeekable() {
+		return ReplayNever
 	}
-	timedCtx, timer := attempt.Start(ctx, r.opts.AttemptTimeout)
-	timed := &timedSend{Timer: timer}
-	out, metadata, err = next.HandleFinalize(context.WithValue(timedCtx, timedSendKey{}, timed), in)
-	timeout := timer.Stop()
-	if timeout != nil && err == nil && timed.body != nil && !timer.BodyClosed() {
-		_ = timed.body.Close() // the caller would get a stream that has been cut off
-		out, err = middleware.FinalizeOutput{}, timeout
-	}
-	if err != nil || timed.body == nil {
-		timer.Release()
-	}
-	// smithy-go reports the timeout as a cancellation, which it was not.
-	if timeout != nil && ctx.Err() == nil && (errors.Is(err, context.Canceled) || errors.Is(err, timeout)) {
-		err = Mark(timeout, Transient)
-	}
-	return out, metadata, err
-}
-
-// handOverBody keeps an attempt's context alive until its response body is closed.
-func handOverBody(ctx context.Context, in middleware.DeserializeInput, next middleware.DeserializeHandler) (
-	out middleware.DeserializeOutput, metadata middleware.Metadata, err error,
-) {
-	out, metadata, err = next.HandleDeserialize(ctx, in)
-	timed, _ := ctx.Value(timedSendKey{}).(*timedSend)
-	if resp, ok := out.RawResponse.(*smithyhttp.Response); ok && timed != nil && err == nil && resp.Body != nil {
-		resp.Body = timed.ReleaseWith(resp.Body)
-		timed.body = resp.Body
-	}
-	return out, metadata, err
+	return ReplaySafe
 }

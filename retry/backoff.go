@@ -16,17 +16,23 @@ type BackoffDelayer interface {
 	BackoffDelay(attempt int, err error) (time.Duration, error)
 }
 
-// delay returns the wait after the given attempt. It is usable even with an error.
-func (r *Standard) delay(attempt int, f failure) (d time.Duration, err error) {
+// backoff draws the wait after the given attempt, for a call with left to its deadline.
+// The wait is usable even with an error.
+func (r *Standard) backoff(attempt int, f *failure, left time.Duration) (d time.Duration, err error) {
 	if r.opts.Backoff != nil {
 		d, err = r.opts.Backoff.BackoffDelay(attempt, f.err)
+		if err == nil {
+			return max(d, 0), nil
+		}
 	}
-	if r.opts.Backoff == nil || err != nil {
-		d = pause.Jitter(r.ceiling(attempt, f.class))
+	// Chance should not cost a call its retry, so the range shrinks to half of the time
+	// left. It shrinks only so far, or retries would crowd up against the deadline.
+	const maxShrink = 8
+	ceiling := r.ceiling(attempt, f.class)
+	if left != pause.NoDeadline {
+		ceiling = max(min(ceiling, left/2), ceiling/maxShrink)
 	}
-	// Callers that were all given one hint must not all come back at once.
-	hint := min(f.hint, r.opts.MaxHint)
-	return max(d, saturate.AddDuration(hint, pause.Jitter(hint/5))), err
+	return pause.Jitter(ceiling), err
 }
 
 // ceiling returns min(base × 2^(attempt-1), MaxBackoff).
@@ -41,11 +47,31 @@ func (r *Standard) ceiling(attempt int, class Class) time.Duration {
 	return base << doublings
 }
 
-// afterQueueing returns what is left of delay for a retry that has queued for its tokens.
-// That time counts, or long backoffs would sit on the few tokens that the whole queue
-// needs. A first retry's worth always remains: tokens come when another call has just
-// used up the server's room, which is the worst moment to send.
-func (r *Standard) afterQueueing(delay, queued time.Duration, attempt int, class Class) time.Duration {
+// spreadHint adds up to a fifth to a server's hint, so that callers who were all given
+// the same one do not all come back at once. It leaves the retry half of the spare time.
+func spreadHint(hint, left time.Duration) time.Duration {
+	return saturate.AddDuration(hint, pause.Jitter(min(hint/5, (max(left, 0)-hint)/2)))
+}
+
+// afterQueueing returns what is left of a backoff when its retry has queued for tokens.
+// The time in the queue is subtracted, or long backoffs would sit on the few tokens that
+// the whole queue needs. A first retry's backoff always remains: tokens come when another
+// call has just used up the server's room, which is the worst moment to send.
+func (r *Standard) afterQueueing(backoff, queued time.Duration, attempt int, class Class) time.Duration {
 	growth := max(r.ceiling(attempt, class)/max(r.ceiling(1, class), 1), 1)
-	return max(delay-queued.Truncate(time.Millisecond), delay/growth)
+	return max(backoff-queued, backoff/growth)
+}
+
+// sleep waits until the coming attempt is due.
+func (c *Call) sleep() {
+	if c.over {
+		return
+	}
+	var wait time.Duration
+	if delay := c.attempt.delay(); delay > 0 {
+		wait = delay - time.Since(c.attempt.decidedAt)
+	}
+	if pause.For(c.ctx, wait) != nil {
+		c.abandon(contextEnd(c.ctx))
+	}
 }

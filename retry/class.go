@@ -16,11 +16,14 @@ const (
 	// Throttle errors ask the client to slow down. Their retries cost less and
 	// wait longer.
 	Throttle
+	// Conflict errors say that another caller got there first, as when a transaction
+	// cannot be serialized. The dependency is healthy, so their retries are free.
+	Conflict
 )
 
-// String returns "fatal", "transient" or "throttle".
+// String returns "fatal", "transient", "throttle" or "conflict".
 func (c Class) String() string {
-	return nameOf("Class", int(c), "fatal", "transient", "throttle")
+	return nameOf("Class", int(c), "fatal", "transient", "throttle", "conflict")
 }
 
 func nameOf(kind string, value int, names ...string) string {
@@ -30,7 +33,7 @@ func nameOf(kind string, value int, names ...string) string {
 	return names[value]
 }
 
-func (c Class) retryable() bool { return c == Transient || c == Throttle }
+func (c Class) retryable() bool { return c == Transient || c == Throttle || c == Conflict }
 
 // Mark returns err with its class fixed, whatever any Classify function would say.
 // The outermost mark wins. The text is unchanged, and nil stays nil.
@@ -51,16 +54,39 @@ func After(err error, d time.Duration) error {
 	if err == nil {
 		return nil
 	}
-	class := Classify(err)
-	if class == Fatal {
-		class = Throttle
+	m := &marked{err: &hinted{err: err, hint: max(d, 0)}, class: Classify(err)}
+	if m.class == Fatal {
+		m.class, m.guessed = Throttle, true
 	}
-	return Mark(&hinted{err: err, hint: max(d, 0)}, class)
+	return m
 }
 
+// Progress says that the attempt did part of the work before it failed with err, as
+// when a batch comes back with some items unprocessed. The retry is then free, and the
+// backoff and the count towards MaxAttempts start again, so only its context bounds a
+// call that keeps progressing.
+//
+// err keeps its class, except that it becomes [Transient] if it is [Fatal] without a
+// [Mark]. The text is unchanged, and nil stays nil.
+func Progress(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &progressed{err}
+}
+
+type progressed struct{ err error }
+
+func (p *progressed) Error() string { return p.err.Error() }
+func (p *progressed) Unwrap() error { return p.err }
+
+// Timeout keeps Progress from hiding a timeout from *url.Error, which does not unwrap.
+func (p *progressed) Timeout() bool { return isTimeout(p.err) }
+
 type marked struct {
-	err   error
-	class Class
+	err     error
+	class   Class
+	guessed bool // After took a hint for a sign of throttling
 }
 
 func (m *marked) Error() string { return m.err.Error() }

@@ -25,7 +25,7 @@ import (
 func Classify(err error) Class {
 	var t traits
 	t.collect(err, covered{})
-	return t.class(err)
+	return t.afterProgress(t.class(err))
 }
 
 // A failure is an attempt's error, as a retryer reads it.
@@ -33,25 +33,48 @@ type failure struct {
 	err   error
 	class Class
 	hint  time.Duration
-	call  *attachedCall // if err comes from one
+
+	status   int    // of HTTP; 0 if there is none
+	sqlState string // "" if there is none
+
+	stop     *Error // an inner loop's stop, unless a mark or Progress wraps it
+	gaveUp   bool   // an inner loop gave up: ours, the AWS SDK's, or a quota
+	marked   bool   // Mark or After fixed the class
+	progress bool
+	refused  bool // the server said not to retry
+	rejected bool // the class says that the server did not act
 }
 
-// examine reads err. timedOut says that AttemptTimeout ended the attempt.
-func (r *Standard) examine(err error, timedOut bool) failure {
+// examine reads err.
+func (r *Standard) examine(err error) failure {
 	var t traits
 	t.collect(err, covered{})
-	f := failure{err: err, hint: t.hint, call: t.call}
-	switch {
-	case timedOut && t.mark == nil && (t.stop == nil || t.stop.Reason == Deadline):
-		f.class = Transient
-	case r.opts.Classify == nil || t.mark != nil || t.stop != nil || err == nil:
-		f.class = t.class(err)
-	default:
-		if class := r.opts.Classify(err); class.retryable() {
-			f.class = class
-		}
+	f := failure{
+		err: err, hint: t.hint, stop: t.stop, gaveUp: t.stop != nil || t.gaveUp,
+		marked: t.mark != nil, progress: t.progress && t.stop == nil, refused: t.refused,
 	}
+	if t.status != nil {
+		f.status = t.status.HTTPStatusCode()
+	}
+	if t.sql != nil {
+		f.sqlState = t.sql.SQLState()
+	}
+	if t.mark != nil || t.stop != nil || err == nil {
+		f.class = t.class(err)
+	} else if class := r.opts.Classify(err); class.retryable() {
+		f.class = class
+	}
+	f.class = t.afterProgress(f.class)
+	f.rejected = (f.class == Throttle || f.class == Conflict) && (t.mark == nil || !t.mark.guessed)
 	return f
+}
+
+// afterProgress returns what class becomes if the error also reports Progress.
+func (t *traits) afterProgress(class Class) Class {
+	if class == Fatal && t.progress && t.mark == nil && t.stop == nil {
+		return Transient
+	}
+	return class
 }
 
 func (t *traits) class(err error) Class {
@@ -62,6 +85,8 @@ func (t *traits) class(err error) Class {
 		return t.mark.class
 	case t.mark != nil, err == nil, t.gaveUp, t.canceled != nil && t.canceled.CanceledError():
 		return Fatal
+	case t.sql != nil && t.sql.SQLState() != "" && t.retryable == nil:
+		return classOfSQLState(t.sql.SQLState())
 	}
 	class := t.serviceClass()
 	var retry bool

@@ -100,7 +100,7 @@ func TestAccounting(t *testing.T) {
 		{"a fatal first attempt is free", []error{errFatal}, 1, 400},
 		{"a retry that succeeds is refunded, and earns nothing", []error{errBusy, nil}, 2, 400},
 		{"only the retry that succeeds is refunded", []error{errBusy, errBusy, nil}, 3, 386},
-		{"a retry that fails in any way loses its cost", []error{errBusy, errFatal}, 2, 386},
+		{"a retry that ends in an unknown error is refunded", []error{errBusy, errFatal}, 2, 400},
 		{"the last attempt buys no retry", []error{errBusy}, 3, 372},
 		{"throttles are cheaper", []error{errThrottle}, 3, 390},
 	} {

@@ -26,12 +26,19 @@ const (
 	HintTooLong
 	// NotReplayable means that the request cannot be sent again, or not safely.
 	NotReplayable
+	// Down means that the dependency stayed down while the call's last attempt was
+	// held, so that was never sent. See MaxHold in [StandardOptions].
+	Down
+	// ServerRefused means that a retry would have followed, but the server said not
+	// to. An error says so by a method RetryRefused() bool.
+	ServerRefused
 )
 
 // String returns the reason as a label, such as "quota_exceeded". The zero Reason
 // is "none".
 func (r Reason) String() string {
-	return nameOf("Reason", int(r), "none", "attempts_spent", "quota_exceeded", "deadline", "canceled", "hint_too_long", "not_replayable")
+	return nameOf("Reason", int(r), "none", "attempts_spent", "quota_exceeded", "deadline", "canceled", "hint_too_long", "not_replayable",
+		"down", "server_refused")
 }
 
 // An Error reports that retries stopped. errors.Is and errors.As reach both the
@@ -39,7 +46,7 @@ func (r Reason) String() string {
 // context's error. It is itself [Fatal], so nested loops do not multiply.
 type Error struct {
 	Reason   Reason
-	Attempts int   // 0 under the AWS SDK without Attach, where it is not known
+	Attempts int   // those that were sent; 0 under the AWS SDK without Attach, where it is not known
 	Last     error // the last attempt's error; nil if there was no attempt
 
 	name     string
@@ -68,6 +75,10 @@ func (e *Error) Error() string {
 		b.WriteString(" (this client's decision, not the server's)")
 	case NotReplayable:
 		b.WriteString(": the request cannot safely be sent again")
+	case Down:
+		b.WriteString(": other calls show that the dependency is still down")
+	case ServerRefused:
+		b.WriteString(": the server said not to retry")
 	}
 	if e.cause != nil {
 		b.WriteString(": " + redact.Error(e.cause))
@@ -100,13 +111,21 @@ func isTimeout(err error) bool {
 	return errors.As(err, &t) && t.Timeout()
 }
 
-// contextEnd explains a context that has ended.
+// contextErr returns the error of a context that has ended, or whose deadline has just passed.
+func contextErr(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return context.DeadlineExceeded
+}
+
+// contextEnd explains such a context.
 func contextEnd(ctx context.Context) (Reason, error) {
-	reason, err := Canceled, ctx.Err()
+	reason, err := Canceled, contextErr(ctx)
 	if errors.Is(err, context.DeadlineExceeded) {
 		reason = Deadline
 	}
-	if cause := context.Cause(ctx); !errors.Is(err, cause) {
+	if cause := context.Cause(ctx); cause != nil && !errors.Is(err, cause) {
 		err = fmt.Errorf("%w: %w", err, cause)
 	}
 	return reason, err

@@ -14,8 +14,7 @@ const (
 	Retrying
 	// Stopped ends a call whose failed attempt is not retried, for a [Reason].
 	Stopped
-	// Abandoned ends a call whose next attempt was not sent after all. It is the
-	// only outcome that does not stand for an attempt.
+	// Abandoned ends a call whose next attempt was not sent after all.
 	Abandoned
 )
 
@@ -25,14 +24,14 @@ func (o Outcome) String() string {
 }
 
 // An Event describes one decision of a retryer. There is one after each attempt,
-// and one more if the call is [Abandoned].
+// and one for each attempt that is not sent after all.
 //
 // Under the AWS SDK without [Standard.Attach], a retryer sees less: Attempt is 0,
 // Delay is only the server's hint, and there is no event for a Fatal error or for
 // the last allowed attempt's failure.
 type Event struct {
 	Name    string // the retryer's
-	Attempt int    // the attempts made so far
+	Attempt int    // the attempts sent so far
 	Err     error  // the last attempt's error; nil if it succeeded
 	Class   Class  // of Err
 
@@ -42,11 +41,36 @@ type Event struct {
 	// Delay is the wait before the retry, when Retrying.
 	Delay time.Duration
 
+	// Held is how long the attempt was held because the dependency was down.
+	Held time.Duration
+
+	// Unsent says that the event is about an attempt that was not sent: it was
+	// Abandoned, or was held to the end. Err is then that of the attempt before.
+	Unsent bool
+
 	// Cost is the price of a retry: paid when Retrying, refused when Stopped by
-	// the quota, and refunded when Succeeded or Abandoned.
+	// the quota, and otherwise refunded.
 	Cost uint
 
 	// Balance is what the quota holds afterwards, if HasBalance.
 	Balance    uint
 	HasBalance bool
+}
+
+// observe reports a decision.
+func (c *Call) observe(outcome Outcome, reason Reason, delay time.Duration) {
+	unsent, held := c.reported || outcome == Abandoned, c.holding.latest
+	c.reported, c.holding.latest = true, 0
+	o := &c.r.opts
+	if o.Observe == nil {
+		return
+	}
+	e := Event{
+		Name: o.Name, Attempt: c.sent, Err: c.last.err, Class: c.last.class, Outcome: outcome, Reason: reason,
+		Delay: delay, Held: held, Unsent: unsent, Cost: c.attempt.cost,
+	}
+	if quota, ok := o.RateLimiter.(interface{ Remaining() uint }); ok {
+		e.Balance, e.HasBalance = quota.Remaining(), true
+	}
+	o.Observe(c.ctx, e)
 }

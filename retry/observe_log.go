@@ -35,6 +35,9 @@ func LogObserver(logger *slog.Logger) func(context.Context, Event) {
 		if e.Outcome == Retrying {
 			attrs = append(attrs, slog.Duration("delay", e.Delay))
 		}
+		if e.Held > 0 {
+			attrs = append(attrs, slog.Duration("held", e.Held), slog.Bool("sent", !e.Unsent))
+		}
 		if e.Cost > 0 {
 			attrs = append(attrs, slog.Uint64("cost", uint64(e.Cost)))
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"strconv"
 
 	"github.com/aws/smithy-go/metrics"
 )
@@ -12,10 +13,11 @@ import (
 // MeterObserver returns an Observe function that records these metrics, each with
 // the retryer's Name as the attribute "name":
 //
-//	retryquota.attempts  counter    attempts made
+//	retryquota.attempts  counter    attempts sent
 //	retryquota.retries   counter    retries paid for
 //	retryquota.stops     counter    calls stopped, by the attribute "reason"
 //	retryquota.delay     histogram  the wait before a retry, in seconds
+//	retryquota.held      histogram  how long a retry was held, in seconds, by the attribute "sent"
 //	retryquota.balance   gauge      tokens in the quota
 //
 // One function can serve many retryers.
@@ -24,22 +26,26 @@ func MeterObserver(provider metrics.MeterProvider) (func(context.Context, Event)
 		return nil, errors.New("retry: the MeterProvider is nil")
 	}
 	meter := provider.Meter("github.com/retryquota/retryquota/retry")
-	attempts, err1 := meter.Int64Counter("retryquota.attempts", describe("{attempt}", "Attempts made"))
+	attempts, err1 := meter.Int64Counter("retryquota.attempts", describe("{attempt}", "Attempts sent"))
 	retries, err2 := meter.Int64Counter("retryquota.retries", describe("{retry}", "Retries paid for"))
 	stops, err3 := meter.Int64Counter("retryquota.stops", describe("{call}", "Calls whose retries were stopped"))
 	delay, err4 := meter.Float64Histogram("retryquota.delay", describe("s", "Wait before a retry"))
-	balance, err5 := meter.Int64Gauge("retryquota.balance", describe("{token}", "Tokens in the retry quota"))
-	if err := errors.Join(err1, err2, err3, err4, err5); err != nil {
+	held, err5 := meter.Float64Histogram("retryquota.held", describe("s", "Time that a retry was held"))
+	balance, err6 := meter.Int64Gauge("retryquota.balance", describe("{token}", "Tokens in the retry quota"))
+	if err := errors.Join(err1, err2, err3, err4, err5, err6); err != nil {
 		return nil, fmt.Errorf("retry: creating instruments: %w", err)
 	}
 	return func(ctx context.Context, e Event) {
 		name := label("name", e.Name)
-		if e.Outcome != Abandoned {
+		if !e.Unsent {
 			attempts.Add(ctx, 1, name)
 		}
 		if e.Outcome == Retrying {
 			retries.Add(ctx, 1, name)
 			delay.Record(ctx, e.Delay.Seconds(), name)
+		}
+		if e.Held > 0 {
+			held.Record(ctx, e.Held.Seconds(), name, label("sent", strconv.FormatBool(!e.Unsent)))
 		}
 		if e.Reason != 0 {
 			stops.Add(ctx, 1, name, label("reason", e.Reason.String()))

@@ -2,17 +2,23 @@ package retry
 
 import (
 	"context"
+	"math"
+	"reflect"
 	"sync/atomic"
 	"time"
+
+	"github.com/retryquota/retryquota/internal/pause"
 )
 
 // This file makes Standard an aws.RetryerV2. The SDK owns the loop, and calls, for
 // each attempt: GetAttemptToken; after it, the release of the retry that led to
 // it and then its own; and on failure IsErrorRetryable, GetRetryToken and RetryDelay.
+//
+// Under Attach an attachedCall does the bookkeeping, and the release funcs do nothing.
 
 // IsErrorRetryable reports whether err is of a class other than [Fatal].
 func (r *Standard) IsErrorRetryable(err error) bool {
-	return r.examine(err, false).class != Fatal
+	return err != nil && r.examine(err).class != Fatal
 }
 
 // GetInitialToken returns the func that settles an attempt, given its error.
@@ -20,21 +26,24 @@ func (r *Standard) GetInitialToken() func(error) error { return r.releaseAttempt
 
 // GetAttemptToken is GetInitialToken with a context. It never fails.
 func (r *Standard) GetAttemptToken(ctx context.Context) (func(error) error, error) {
-	if r.opts.Observe == nil {
-		return r.releaseAttempt, nil
+	if call := r.attachedCall(ctx); call != nil {
+		call.adopt(r)
+		return releaseNothing, nil
 	}
-	return r.observedRelease(ctx), nil
+	if r.opts.Observe != nil {
+		return r.observedRelease(ctx), nil
+	}
+	return r.releaseAttempt, nil
 }
 
+func releaseNothing(error) error { return nil }
+
 func (r *Standard) observedRelease(ctx context.Context) func(error) error {
-	if r.attachedCall(ctx) != nil {
-		return r.releaseAttempt // Attach reports the success, with its attempt number
-	}
 	return func(err error) error {
 		if err == nil {
 			_ = r.settleAttempt(nil)
 			call := r.Begin(ctx)
-			call.end(Succeeded, 0)
+			call.end(Succeeded, 0, nil)
 		}
 		return nil
 	}
@@ -43,6 +52,8 @@ func (r *Standard) observedRelease(ctx context.Context) func(error) error {
 // settleAttempt deposits for a success, unless it was a retry's. The SDK does not
 // say which it was, but has just released the retry if so, and r.refunded counts
 // those. Concurrent calls may take each other's counts; the sum is the same.
+//
+// No failure deposits here, not even a 404: the client may yet retry it by a rule of its own.
 func (r *Standard) settleAttempt(err error) error {
 	if err != nil {
 		return nil
@@ -52,41 +63,62 @@ func (r *Standard) settleAttempt(err error) error {
 			return nil
 		}
 	}
-	r.deposit()
+	r.firstAttemptSucceeded()
 	return nil
 }
 
 // GetRetryToken pays for a retry after opErr, or returns an [*Error]. The func that
 // it returns settles the retry, given its error.
 func (r *Standard) GetRetryToken(ctx context.Context, opErr error) (func(error) error, error) {
-	var (
-		stop    *Error
-		release func() error
-	)
-	if f, attached := r.examine(opErr, false), r.attachedCall(ctx); attached != nil {
-		stop = attached.buyRetry(f)
-		release = attached.release
+	if call := r.attachedCall(ctx); call != nil {
+		if err := call.buyRetry(opErr); err != nil {
+			return nil, err
+		}
+		return releaseNothing, nil
+	}
+
+	call := r.Begin(ctx)
+	call.last, call.maxAttempts = r.examine(opErr), math.MaxInt
+	clientsRule := call.last.retryBySDK()
+	d := call.decide(ReplaySafe, time.Now())
+	call.attempt = d.retry
+	if d.outcome == Stopped {
+		call.stop(d.reason, d.cause)
+	} else if err := call.pay(ctx); err != nil {
+		call.refuse(err)
 	} else {
-		// The backoff depends on the attempt number, so only the hint is known here.
-		call := Call{r: r, ctx: ctx, last: f}
-		stop = call.buyRetry(f.hint)
-		release = call.release
+		call.observe(Retrying, 0, call.attempt.delay())
+		return r.settleRetry(ctx, call.attempt.release, clientsRule), nil
 	}
-	if stop != nil {
-		stop.omitLast = true
-		return nil, stop
-	}
-	return r.settleRetry(release), nil
+	call.final.(*Error).omitLast = true //nolint:errorlint // a stop is never wrapped
+	return nil, call.final
 }
 
-func (r *Standard) settleRetry(release func() error) func(error) error {
+// retryBySDK is for a failure that the SDK's loop wants to retry. If that is by a rule of the
+// client's own, such as clock skew or an added error code, it makes f Transient and returns true.
+func (f *failure) retryBySDK() (clientsRule bool) {
+	if f.class != Fatal {
+		return false
+	}
+	f.class = Transient
+	return true
+}
+
+// settleRetry returns the func that settles a retry without Attach. If the retry was by the
+// client's own rule, only a success refunds it: what looks Fatal here may be that fault again.
+func (r *Standard) settleRetry(ctx context.Context, release func() error, clientsRule bool) func(error) error {
 	var settled atomic.Bool
 	return func(err error) error {
-		if !settled.Swap(true) && err == nil {
-			if release != nil {
-				_ = release()
-			}
+		if settled.Swap(true) {
+			return nil
+		}
+		if err == nil {
 			r.refunded.Add(1)
+		} else if f := r.examine(err); clientsRule || ctx.Err() != nil || f.health() == unhealthy {
+			return nil
+		}
+		if release != nil {
+			_ = release()
 		}
 		return nil
 	}
@@ -95,10 +127,25 @@ func (r *Standard) settleRetry(release func() error) func(error) error {
 // RetryDelay returns the wait after the given attempt, counted from 1. It never
 // fails: the SDK has paid by now, and would keep the tokens and lose opErr.
 func (r *Standard) RetryDelay(attempt int, opErr error) (time.Duration, error) {
-	f := r.examine(opErr, false)
-	if f.call != nil && f.call.r == r {
-		return f.call.backoff, nil // chosen by GetRetryToken
+	if canBeKey(opErr) {
+		if decided, ok := r.sdkDelays.Load(opErr); ok {
+			return *decided.(*time.Duration), nil
+		}
 	}
-	delay, _ := r.delay(attempt, f)
-	return delay, nil
+	f := r.examine(opErr)
+	backoff, _ := r.backoff(attempt, &f, pause.NoDeadline)
+	return max(backoff, spreadHint(min(f.hint, r.opts.MaxHint), pause.NoDeadline)), nil
 }
+
+// leaveDelay has RetryDelay return delay for opErr, until forget is called. RetryDelay gets
+// no context, so the error is all that can lead it to what an attached call has decided.
+func (d *dependency) leaveDelay(opErr error, delay time.Duration) (forget func()) {
+	if !canBeKey(opErr) {
+		return nil // RetryDelay draws again
+	}
+	d.sdkDelays.Store(opErr, &delay)
+	return func() { d.sdkDelays.CompareAndDelete(opErr, &delay) }
+}
+
+// canBeKey reports whether err stands for one attempt alone, as the SDK's own errors do.
+func canBeKey(err error) bool { return reflect.ValueOf(err).Kind() == reflect.Pointer }

@@ -2,7 +2,7 @@ package retry
 
 import (
 	"context"
-	"reflect"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -13,7 +13,8 @@ import (
 // has a method Remaining() uint, each [Event] reports the balance.
 type RateLimiter interface {
 	// GetToken takes cost tokens, and returns a func that gives them back.
-	// Any error refuses the retry.
+	// Any error refuses the retry. A quota that waits for tokens should call
+	// [ratelimit.MayQueue] first.
 	GetToken(ctx context.Context, cost uint) (release func() error, err error)
 
 	// AddTokens deposits tokens. Its error, like that of a release, is ignored:
@@ -30,15 +31,21 @@ type StandardOptions struct {
 	// means the default.
 	MaxAttempts int
 
-	// The wait before retry n is uniform in [0, min(base × 2^(n-1), MaxBackoff)).
+	// The backoff before retry n is uniform in [0, min(base × 2^(n-1), MaxBackoff)).
 	// The base is ThrottleBaseDelay after a [Throttle], and BaseDelay otherwise.
-	// The defaults are 50 ms, 1 s and 20 s. Time spent queueing for tokens counts
-	// towards the wait, as far as that has grown since the first retry.
+	// The defaults are 50 ms, 1 s and 20 s. The range shrinks to fit a deadline
+	// that is near.
 	BaseDelay, ThrottleBaseDelay, MaxBackoff time.Duration
 
 	// MaxHint is the longest server hint that is waited out (see [After]). A
 	// longer one stops the call. The default is 1 min.
 	MaxHint time.Duration
+
+	// MaxHold is the longest that one call waits, in all, for a dependency that
+	// other calls have found to be down. Retries are then held back until they can
+	// work, which rides out a restart. The default is 2 s, and 0 turns holding off.
+	// Under the AWS SDK it needs [Standard.Attach].
+	MaxHold time.Duration
 
 	// Backoff, if set, replaces the formula above. Hints still apply.
 	Backoff BackoffDelayer
@@ -47,9 +54,9 @@ type StandardOptions struct {
 	// [ratelimit.Elastic].
 	RateLimiter RateLimiter
 
-	// A retry costs ThrottlingRetryCost after a [Throttle], and RetryCost
-	// otherwise. A first attempt that succeeds deposits NoRetryIncrement.
-	// The defaults are the AWS SDK's: 14, 5 and 1.
+	// A retry costs ThrottlingRetryCost after a [Throttle], and RetryCost after a
+	// [Transient] error. A first attempt that succeeds deposits NoRetryIncrement.
+	// The defaults are the AWS SDK's: 5, 14 and 1.
 	RetryCost, ThrottlingRetryCost, NoRetryIncrement uint
 
 	// Classify sorts the errors that [Mark] and [After] have not. The default,
@@ -66,65 +73,87 @@ type StandardOptions struct {
 	Observe func(context.Context, Event)
 }
 
+const defaultMaxAttempts = 3
+
 // A Standard is the retry policy for one dependency, with the quota that all calls
 // to it share. It is safe for concurrent use. Make one with [NewStandard].
 //
-// Apart from Begin, Attach and AttemptTimeout, its methods are there to make it an
-// aws.RetryerV2.
+// Apart from Begin, With, Attach and AttemptTimeout, its methods are there to make
+// it an aws.RetryerV2.
 type Standard struct {
 	opts StandardOptions
+	*dependency
+
 	// plain says that a first attempt needs neither a timeout nor an event.
 	plain bool
 
-	// These serve the AWS SDK's loop; see sdk.go.
+	// releaseAttempt is the method settleAttempt, kept so that the AWS SDK can be
+	// handed it for each attempt without an allocation.
 	releaseAttempt func(error) error
-	_              [64]byte // keeps writes of refunded off the cache lines of opts
-	refunded       atomic.Int64
+}
+
+// A dependency is what a retryer shares with those that [Standard.With] makes from it.
+type dependency struct {
+	gate gate
+
+	// These two serve the AWS SDK's loop; see sdk.go.
+	refunded  atomic.Int64
+	sdkDelays sync.Map
 }
 
 // NewStandard returns a retryer. The options start at their defaults.
 func NewStandard(optFns ...func(*StandardOptions)) *Standard {
-	const defaultAttempts = 3
-	o := StandardOptions{
-		MaxAttempts:         defaultAttempts,
+	r := &Standard{dependency: new(dependency), opts: StandardOptions{
+		MaxAttempts:         defaultMaxAttempts,
 		BaseDelay:           50 * time.Millisecond,
 		ThrottleBaseDelay:   time.Second,
 		MaxBackoff:          20 * time.Second,
 		MaxHint:             time.Minute,
+		MaxHold:             2 * time.Second,
 		RateLimiter:         ratelimit.NewElastic(),
 		RetryCost:           14,
 		ThrottlingRetryCost: 5,
 		NoRetryIncrement:    1,
 		Classify:            Classify,
+	}}
+	r.configure(optFns)
+	if r.opts.RateLimiter == nil {
+		r.opts.RateLimiter = ratelimit.NewElastic()
 	}
+	return r
+}
+
+// With returns a retryer with other options, which start at r's. It shares r's quota
+// and what r knows of the dependency, so a change to RateLimiter is ignored. It is
+// cheap enough to make for one call, and works under r's [Standard.Attach].
+func (r *Standard) With(optFns ...func(*StandardOptions)) *Standard {
+	derived := &Standard{dependency: r.dependency, opts: r.opts}
+	derived.configure(optFns)
+	derived.opts.RateLimiter = r.opts.RateLimiter
+	return derived
+}
+
+// configure applies optFns to r's options, and mends what they leave out of range.
+func (r *Standard) configure(optFns []func(*StandardOptions)) {
+	o := &r.opts
 	for _, fn := range optFns {
-		fn(&o)
+		fn(o)
 	}
 	if o.MaxAttempts <= 0 {
-		o.MaxAttempts = defaultAttempts
+		o.MaxAttempts = defaultMaxAttempts
 	}
-	if o.RateLimiter == nil {
-		o.RateLimiter = ratelimit.NewElastic()
+	if o.Classify == nil {
+		o.Classify = Classify
 	}
-	for _, d := range []*time.Duration{&o.BaseDelay, &o.ThrottleBaseDelay, &o.MaxBackoff, &o.MaxHint, &o.AttemptTimeout} {
+	for _, d := range []*time.Duration{&o.BaseDelay, &o.ThrottleBaseDelay, &o.MaxBackoff, &o.MaxHint, &o.MaxHold, &o.AttemptTimeout} {
 		*d = max(*d, 0)
 	}
-	// The default is read off the same walk of the error that finds the marks.
-	if reflect.ValueOf(o.Classify).Pointer() == reflect.ValueOf(Classify).Pointer() {
-		o.Classify = nil
-	}
-	r := &Standard{opts: o, plain: o.AttemptTimeout == 0 && o.Observe == nil}
+	r.plain = o.AttemptTimeout == 0 && o.Observe == nil
 	r.releaseAttempt = r.settleAttempt
-	return r
 }
 
 // MaxAttempts returns the option of that name.
 func (r *Standard) MaxAttempts() int { return r.opts.MaxAttempts }
 
-// AttemptTimeout returns the option of that name, for a loop that cannot use
-// [Call.Context] because its results outlive the attempt.
+// AttemptTimeout returns the option of that name.
 func (r *Standard) AttemptTimeout() time.Duration { return r.opts.AttemptTimeout }
-
-func (r *Standard) deposit() {
-	_ = r.opts.RateLimiter.AddTokens(r.opts.NoRetryIncrement)
-}

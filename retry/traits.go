@@ -26,6 +26,8 @@ type (
 	statusError     interface{ HTTPStatusCode() int }
 	codedError      interface{ ErrorCode() string }
 	hintedError     interface{ RetryAfter() time.Duration }
+	refusedError    interface{ RetryRefused() bool }
+	sqlStateError   interface{ SQLState() string }
 )
 
 // traits is all that a retryer wants to know of an error. A field of an error type
@@ -36,7 +38,7 @@ type traits struct {
 	stop *Error
 	hint time.Duration // the longest
 
-	call       *attachedCall
+	sql        sqlStateError
 	retryable  retryableError
 	canceled   canceledError
 	connection connectionError
@@ -49,22 +51,22 @@ type traits struct {
 	op         *net.OpError
 	url        *url.Error
 
-	gaveUp, badCertificate, eofInURL bool
+	progress, refused, gaveUp, badCertificate, eofInURL bool
 }
 
 // covered says what wraps the error being visited.
-type covered struct{ byMark, byHint, byURL bool }
+type covered struct{ byMark, byStop, byProgress, byHint, byURL bool }
 
 // collect walks err's tree in the order that errors.As does.
 func (t *traits) collect(err error, above covered) {
 	for err != nil {
 		// One switch rules out many methods for the price of one type assertion.
 		switch err.(type) {
-		case retryableError, canceledError, connectionError, temporaryError, timeoutError, hintedError:
+		case retryableError, canceledError, connectionError, temporaryError, timeoutError, hintedError, refusedError:
 			above = t.noteType(err, above)
 			above = t.noteAdvice(err, above)
 			t.noteAnswer(err)
-		case statusError, codedError:
+		case statusError, codedError, sqlStateError:
 			t.noteAnswer(err)
 		default:
 			t.notePlain(err, above)
@@ -92,10 +94,12 @@ func (t *traits) noteType(err error, above covered) covered {
 		}
 		above.byMark = true
 	case *Error:
-		if !above.byMark && t.stop == nil {
+		if !above.byMark && !above.byProgress && t.stop == nil {
 			t.stop = e
 		}
-		above.byMark = true
+		above.byMark, above.byStop = true, true
+	case *progressed:
+		t.progress, above.byProgress = t.progress || !above.byStop, true
 	case *url.Error:
 		t.url, above.byURL = cmp.Or(t.url, e), true
 	case *net.OpError:
@@ -125,6 +129,9 @@ func (t *traits) noteAdvice(err error, above covered) covered {
 	if e, ok := err.(timeoutError); ok && t.timeout == nil {
 		t.timeout = e
 	}
+	if e, ok := err.(refusedError); ok && e.RetryRefused() {
+		t.refused = true
+	}
 	if e, ok := err.(hintedError); ok && !above.byHint {
 		t.hint, above.byHint = max(t.hint, e.RetryAfter()), true
 	}
@@ -135,6 +142,9 @@ func (t *traits) noteAdvice(err error, above covered) covered {
 func (t *traits) noteAnswer(err error) {
 	if e, ok := err.(statusError); ok && t.status == nil {
 		t.status = e
+	}
+	if e, ok := err.(sqlStateError); ok && t.sql == nil {
+		t.sql = e
 	}
 	if e, ok := err.(codedError); ok {
 		if t.code == nil {
@@ -149,8 +159,6 @@ func (t *traits) noteAnswer(err error) {
 // notePlain notes an error that has no method to tell it by.
 func (t *traits) notePlain(err error, above covered) {
 	switch e := err.(type) {
-	case *attachedError:
-		t.call = cmp.Or(t.call, e.call)
 	case *tls.CertificateVerificationError, x509.UnknownAuthorityError, x509.HostnameError, x509.CertificateInvalidError:
 		t.badCertificate = true
 	case interface{ As(any) bool }:

@@ -78,8 +78,8 @@ func TestOutageIsContainedToItsHost(t *testing.T) {
 			})
 		}
 		wg.Wait()
-		if n := down.requests.Load(); n < 1035 || n > 1040 {
-			t.Errorf("%d requests, want 1035 to 1040", n)
+		if n := down.requests.Load(); n <= 1000 || n > 1040 {
+			t.Errorf("%d requests, want 1001 to 1040", n)
 		}
 		blip.want(send(client, blip.request("GET", nil)), 200, 0, 2)
 	})

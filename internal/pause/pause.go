@@ -3,6 +3,7 @@ package pause
 
 import (
 	"context"
+	"math"
 	"math/rand/v2"
 	"time"
 )
@@ -18,6 +19,17 @@ func For(ctx context.Context, d time.Duration) error {
 		}
 	}
 	return ctx.Err()
+}
+
+// NoDeadline is the time that is left to a context without a deadline.
+const NoDeadline time.Duration = math.MaxInt64
+
+// Left returns the time from now to ctx's deadline.
+func Left(ctx context.Context, now time.Time) time.Duration {
+	if deadline, ok := ctx.Deadline(); ok {
+		return deadline.Sub(now)
+	}
+	return NoDeadline
 }
 
 // Outlasts reports whether a wait of d would reach ctx's deadline.

@@ -1,0 +1,134 @@
+package retry
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/retryquota/retryquota/internal/pause"
+	"github.com/retryquota/retryquota/internal/token"
+)
+
+// A health is what the end of an attempt says about the dependency.
+type health int
+
+const (
+	healthy   health = iota // a first attempt deposits, and a retry is refunded
+	unknown                 // a retry is refunded
+	unhealthy               // a retry loses its cost
+)
+
+func (f *failure) health() health {
+	switch {
+	case f.err == nil, f.progress, f.class == Conflict:
+		return healthy
+	case f.class != Fatal, f.gaveUp:
+		return unhealthy
+	case f.healthy():
+		return healthy
+	}
+	return unknown
+}
+
+// price returns the cost of a retry after f.
+func (r *Standard) price(f *failure) uint {
+	switch {
+	case f.health() == healthy:
+		return 0
+	case f.class == Throttle:
+		return r.opts.ThrottlingRetryCost
+	}
+	return r.opts.RetryCost
+}
+
+// firstAttemptSucceeded is all the bookkeeping of a call that succeeds at once.
+func (r *Standard) firstAttemptSucceeded() {
+	r.deposit()
+	r.gate.succeeded(false)
+}
+
+func (r *Standard) deposit() {
+	_ = r.opts.RateLimiter.AddTokens(r.opts.NoRetryIncrement)
+}
+
+// settle books the attempt that has just been recorded, with the quota and the gate.
+func (c *Call) settle() {
+	a, isRetry := &c.attempt, c.sent > 1
+	switch h := c.last.health(); {
+	case h == healthy && !a.local:
+		a.refund()
+		// A queue of retries has no first attempts to earn for it. If its successes earned
+		// nothing, it could only move at the pace of the trickle.
+		if (!isRetry || a.queued) && !c.deposited {
+			c.deposited = true
+			c.r.deposit()
+		}
+		c.r.gate.succeeded(isRetry)
+	case h != unhealthy && !c.cutShort:
+		a.refund()
+	default:
+		a.forfeit()
+		if c.last.class.retryable() {
+			c.r.gate.failed(isRetry)
+			c.holding.ownFailures++
+		}
+	}
+}
+
+// pay takes the coming retry's tokens from the quota.
+func (c *Call) pay(ctx context.Context) error {
+	if c.last.health() == healthy {
+		return nil // the retry is free, whatever state the quota is in
+	}
+	release, err := c.r.opts.RateLimiter.GetToken(ctx, c.attempt.cost)
+	if err == nil {
+		c.attempt.paid, c.attempt.release = true, release
+	}
+	return err
+}
+
+// buy pays for the retry that has just been decided on, unless it would have to queue.
+func (c *Call) buy() {
+	switch err := c.pay(token.WithoutQueueing(c.ctx)); {
+	case err == nil:
+		c.observe(Retrying, 0, c.sleepFor(c.attempt.delay()))
+	case errors.Is(err, token.MustQueue{}):
+		c.attempt.mustQueue = true
+	default:
+		c.refuse(err)
+	}
+}
+
+// queueForTokens pays for a retry that buy could not pay for.
+func (c *Call) queueForTokens() {
+	a := &c.attempt
+	if !a.mustQueue {
+		return
+	}
+	a.mustQueue, a.queued = false, true
+	if err := c.pay(c.ctx); err != nil {
+		c.refuse(err)
+		return
+	}
+	now := time.Now()
+	queued := now.Sub(a.decidedAt)
+	a.backoff = c.r.afterQueueing(a.backoff, queued, c.used, c.last.class)
+	a.hint = max(a.hint-queued, 0) // a hint runs from the response
+	a.decidedAt = now
+	wait := c.sleepFor(a.delay())
+	if wait >= pause.Left(c.ctx, now) {
+		c.abandon(Deadline, noTimeFor(wait))
+		return
+	}
+	c.observe(Retrying, 0, wait)
+}
+
+// refuse ends a call whose retry the quota has failed with err.
+func (c *Call) refuse(err error) {
+	if c.ctx.Err() != nil {
+		c.abandon(contextEnd(c.ctx))
+		return
+	}
+	c.stop(QuotaExceeded, err)
+	c.pauseAfterRefusal()
+}

@@ -1,0 +1,88 @@
+package retry
+
+import (
+	"context"
+	"io"
+	"sync/atomic"
+
+	"github.com/aws/smithy-go/middleware"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+
+	"github.com/retryquota/retryquota/internal/body"
+)
+
+// A sending is the context of one attempt on a smithy-go stack. Through it, sendStep tells
+// the attempt what became of its request.
+type sending struct {
+	context.Context
+	cancel context.CancelFunc // set only under AttemptTimeout
+
+	sent       atomic.Bool
+	body       io.Closer // the response's, if it has one and cancel is set
+	bodyClosed atomic.Bool
+}
+
+type sendingKey struct{}
+
+func (s *sending) Value(key any) any {
+	switch key.(type) {
+	case sendingKey:
+		return s
+	case attachedKey:
+		return nil // a credentials client further down may share the retryer, and must not find this call
+	}
+	return s.Context.Value(key)
+}
+
+// send makes one attempt through the rest of the stack, and records it.
+func (c *Call) send(ctx context.Context, in middleware.FinalizeInput, next middleware.FinalizeHandler) (
+	middleware.FinalizeOutput, middleware.Metadata,
+) {
+	s := &sending{Context: ctx}
+	if limit := c.r.opts.AttemptTimeout; limit > 0 {
+		s.Context, s.cancel = c.attempt.startTimer(ctx, limit)
+	}
+	out, metadata, err := next.HandleFinalize(s, in)
+	c.attempt.local = !s.sent.Load()
+	if s.cancel == nil {
+		c.record(err)
+		return out, metadata
+	}
+
+	streaming := s.body != nil && !s.bodyClosed.Load()
+	c.attempt.timeout.whole = !streaming
+	c.record(err)
+	if err == nil && c.last.err != nil { // the caller would get a stream that has been cut off
+		_ = s.body.Close()
+		out = middleware.FinalizeOutput{}
+	}
+	if c.last.err != nil || !streaming {
+		s.cancel()
+	}
+	return out, metadata
+}
+
+// sendStep is the last step before the request is sent. Under AttemptTimeout, it keeps the
+// attempt's context alive until the response body is closed.
+type sendStep struct{}
+
+func (sendStep) ID() string { return sendID }
+
+func (sendStep) HandleDeserialize(ctx context.Context, in middleware.DeserializeInput, next middleware.DeserializeHandler) (
+	out middleware.DeserializeOutput, metadata middleware.Metadata, err error,
+) {
+	s, ok := ctx.Value(sendingKey{}).(*sending)
+	if !ok {
+		return next.HandleDeserialize(ctx, in)
+	}
+	s.sent.Store(true)
+	out, metadata, err = next.HandleDeserialize(ctx, in)
+	if resp, ok := out.RawResponse.(*smithyhttp.Response); ok && s.cancel != nil && err == nil && resp.Body != nil {
+		resp.Body = body.OnClose(resp.Body, func() {
+			s.bodyClosed.Store(true)
+			s.cancel()
+		})
+		s.body = resp.Body
+	}
+	return out, metadata, err
+}

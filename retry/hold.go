@@ -1,0 +1,157 @@
+package retry
+
+import (
+	"errors"
+	"time"
+
+	"github.com/retryquota/retryquota/internal/pause"
+	"github.com/retryquota/retryquota/internal/token"
+)
+
+const (
+	// Probes go every probeBackoffs times a first backoff's range, and at least every
+	// maxProbeInterval. A call is held for at most maxProbesHeld of those intervals. A test
+	// that sets the backoff to next to nothing so stays fast.
+	probeBackoffs    = 4
+	maxProbeInterval = 200 * time.Millisecond
+	maxProbesHeld    = 100
+
+	// witnesses is how many attempts of other calls must fail while a call is held, before
+	// its retry counts as failed without being sent. A lone caller has none.
+	witnesses = 8
+
+	// staleAfter is how long the latest failure is taken as proof. Without such a limit, calls
+	// that have all used up their hold would never find that the dependency is back.
+	staleAfter = 2 * maxProbeInterval
+)
+
+// holding is what a call remembers of being held.
+type holding struct {
+	total  time.Duration
+	latest time.Duration // of the last retry, until an Event has reported it
+
+	began       bool
+	failures    uint64 // the gate's count when the call was first held
+	ownFailures uint64 // the call's own since then
+}
+
+func (r *Standard) probeInterval() time.Duration {
+	return probeBackoffs * min(r.ceiling(1, Transient), maxProbeInterval/probeBackoffs)
+}
+
+// mayHold reports whether holding applies to the coming retry. It does not if the retry
+// follows a sign of health, or if the user has asked for no waits.
+func (c *Call) mayHold() bool {
+	return c.r.opts.MaxHold > 0 && c.attempt.backoff > 0 && c.r.probeInterval() > 0 && c.last.health() != healthy
+}
+
+// holdLimit returns how long the call may be held from now on, at one time.
+func (c *Call) holdLimit(now time.Time) time.Duration {
+	o := &c.r.opts
+	inAll := min(o.MaxHold, maxProbesHeld*c.r.probeInterval())
+	return min(inAll-c.holding.total, o.MaxBackoff, pause.Left(c.ctx, now)/2)
+}
+
+// hold keeps back a retry that is due, for as long as the gate says. Afterwards the retry
+// is ready, or has been replaced by the next one, or the call is over.
+func (c *Call) hold() {
+	if c.over {
+		return
+	}
+	var w heldRetry
+	if c.mayHold() {
+		w = c.r.gate.join(c.r.probeInterval())
+	}
+	if w == nil {
+		c.attempt.ready = true
+		return
+	}
+	if !c.holding.began {
+		c.holding = holding{began: true, failures: c.r.gate.state().failures}
+	}
+
+	// Tokens are for retries that are sent. Far more can be held than the quota could pay for.
+	c.attempt.refund()
+	began := time.Now()
+	hasTurn := c.awaitTurn(w, c.holdLimit(began))
+	c.holding.latest = time.Since(began)
+	c.holding.total += c.holding.latest
+
+	if c.ctx.Err() != nil {
+		c.abandon(contextEnd(c.ctx))
+		return
+	}
+	if !c.attempt.paid {
+		c.attempt.queued = c.attempt.queued || hasTurn
+		if err := c.pay(c.ctx); err != nil {
+			c.refuse(err)
+			return
+		}
+	}
+	if !hasTurn && c.stayedDown() {
+		c.withhold()
+		return
+	}
+	c.attempt.ready = true
+}
+
+// awaitTurn waits for up to limit, and returns once w is out of the gate's queue. A retry
+// that has its turn has paid again, unless it must queue for the tokens.
+func (c *Call) awaitTurn(w heldRetry, limit time.Duration) (hasTurn bool) {
+	gate, timer := &c.r.gate, time.NewTimer(limit)
+	defer timer.Stop()
+	for expired := false; !expired; {
+		select {
+		case <-w.Woken():
+		case <-c.ctx.Done():
+		case <-timer.C:
+			expired = true
+		}
+		if c.ctx.Err() != nil {
+			gate.cancel(w)
+			return false
+		}
+		if expired && !gate.leave(w) {
+			break
+		}
+		if err := c.pay(token.WithoutQueueing(c.ctx)); err == nil || errors.Is(err, token.MustQueue{}) {
+			return true
+		}
+		if !expired {
+			gate.rejoin(w)
+		}
+	}
+	return false
+}
+
+// stayedDown reports whether other calls have shown that the held retry would fail.
+func (c *Call) stayedDown() bool {
+	s := c.r.gate.state()
+	return s.down && s.failures-c.holding.failures-c.holding.ownFailures >= witnesses && time.Since(s.failedAt) < staleAfter
+}
+
+// withhold counts the retry as failed without sending it: it loses its cost and uses up an
+// attempt. An outage so drains the quota, as it would without holding, but adds no load.
+func (c *Call) withhold() {
+	c.attempt.forfeit()
+	c.attempt.withheld = true
+	c.used++
+	c.last.hint = 0 // that has been waited out
+	c.proceed(ReplaySafe)
+}
+
+// pauseAfterRefusal delays the end of a call that the quota has refused, if the dependency
+// is down. Callers that loop would otherwise lose all backoff once the quota is empty, and
+// send many times the requests that they would without one.
+func (c *Call) pauseAfterRefusal() {
+	if !c.mayHold() || !c.r.gate.state().down {
+		return
+	}
+	// With one draw, a loop would send as fast as plain retries do. The longer of two is slower.
+	now := time.Now()
+	left := pause.Left(c.ctx, now)
+	first, _ := c.r.backoff(1, &c.last, left)
+	second, _ := c.r.backoff(1, &c.last, left)
+	_ = pause.For(c.ctx, min(max(first, second), c.holdLimit(now)))
+	c.holding.total += time.Since(now)
+}

@@ -1,0 +1,58 @@
+package retry
+
+import (
+	"context"
+	"sync/atomic"
+)
+
+// Watch returns a context, and a func that reports whether a call under it has given up
+// retrying, or has been told by its server not to retry. A service asks that before it
+// answers with an error, and then tells its own caller not to retry either, so that only
+// the tier next to a fault does. retryhttp.Handler and retrygrpc's server interceptors do so.
+//
+// A call that was never allowed a retry has not given up: its request was not safe to
+// repeat, MaxAttempts is 1, or it was canceled first. The func is safe for concurrent use.
+func Watch(ctx context.Context) (context.Context, func() bool) {
+	w := &watcher{Context: ctx}
+	return w, w.gaveUp.Load
+}
+
+// A watcher is the context that Watch returns.
+type watcher struct {
+	context.Context
+	gaveUp atomic.Bool
+}
+
+type watcherKey struct{}
+
+func (w *watcher) Value(key any) any {
+	if key == (watcherKey{}) {
+		return w
+	}
+	return w.Context.Value(key)
+}
+
+// tellWatchers tells every Watch above ctx that a call has given up.
+func tellWatchers(ctx context.Context) {
+	for {
+		w, ok := ctx.Value(watcherKey{}).(*watcher)
+		if !ok {
+			return
+		}
+		w.gaveUp.Store(true)
+		ctx = w.Context
+	}
+}
+
+// gaveUp reports whether a call that fails for reason has given up retrying, in Watch's sense.
+func (c *Call) gaveUp(reason Reason) bool {
+	switch {
+	case c.last.refused:
+		return true
+	case reason == 0, c.last.err == nil, c.maxAttempts == 1:
+		return false
+	case reason == NotReplayable, reason == Canceled:
+		return c.sent > 1
+	}
+	return true
+}
