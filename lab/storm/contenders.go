@@ -37,12 +37,12 @@ func Ours() Contender { return oursWith("retryquota", func(*retry.StandardOption
 
 // NoHolding is [Ours] with a MaxHold of 0.
 func NoHolding() Contender {
-	return oursWith("MaxHold 0", func(*retry.StandardOptions) {})
+	return oursWith("MaxHold 0", func(o *retry.StandardOptions) { o.MaxHold = 0 })
 }
 
 // NoQuota retries every failure after its backoff.
 func NoQuota() Contender {
-	return oursWith("No quota", func(o *retry.StandardOptions) { o.RateLimiter = ratelimit.None })
+	return oursWith("No quota", func(o *retry.StandardOptions) { o.RateLimiter, o.MaxHold = ratelimit.None, 0 })
 }
 
 // oursWith is retry.Do with the scenario's options, and then change.

@@ -11,10 +11,11 @@ import (
 
 	"github.com/retryquota/retryquota/lab/storm"
 	"github.com/retryquota/retryquota/ratelimit"
+	"github.com/retryquota/retryquota/retry"
 )
 
 // generalFlags apply to the standard scenarios too. The others describe the user's own.
-var generalFlags = []string{"seeds", "plots", "tokens", "window", "maxwait"}
+var generalFlags = []string{"seeds", "plots", "maxhold", "tokens", "window", "maxwait"}
 
 // maxDuration keeps sums of durations from overflowing, and a run's samples small.
 const maxDuration = 24 * time.Hour
@@ -114,18 +115,22 @@ func (c *complaints) need(ok bool, format string, args ...any) {
 
 // optionFlags are the options of retryquota.
 type optionFlags struct {
-	quota ratelimit.ElasticOptions
+	maxHold time.Duration
+	quota   ratelimit.ElasticOptions
 }
 
 func (o *optionFlags) declare(flags *flag.FlagSet) {
 	// The constructors show their defaults to an option func.
+	retry.NewStandard(func(defaults *retry.StandardOptions) { o.maxHold = defaults.MaxHold })
 	ratelimit.NewElastic(func(defaults *ratelimit.ElasticOptions) { o.quota = *defaults })
 
+	flags.DurationVar(&o.maxHold, "maxhold", o.maxHold, "the retryer's MaxHold")
 	flags.UintVar(&o.quota.Tokens, "tokens", o.quota.Tokens, "the quota's Tokens")
 	flags.DurationVar(&o.quota.Window, "window", o.quota.Window, "the quota's Window")
 	flags.DurationVar(&o.quota.MaxWait, "maxwait", o.quota.MaxWait, "the quota's MaxWait")
 }
 
 func (o *optionFlags) apply(s *storm.Scenario) {
+	s.Retry = append(s.Retry, func(r *retry.StandardOptions) { r.MaxHold = o.maxHold })
 	s.Quota = append(s.Quota, func(q *ratelimit.ElasticOptions) { *q = o.quota })
 }

@@ -32,7 +32,7 @@ func output(t *testing.T, args ...string) string {
 func TestTables(t *testing.T) {
 	for _, tt := range []struct{ args, want string }{
 		{"-fault errors -rate 20 -for 1h -duration 5s -tokens 0 -window 0", "| requests for each call | 3.000 | 1."},
-		{"-fault errors -workers 10 -calls 10 -tokens 0", "| lost with attempts left | 0 | 0 | 10 | 10 |"},
+		{"-fault errors -workers 10 -calls 10 -tokens 0 -maxhold 0", "| lost with attempts left | 0 | 0 | 10 | 10 |"},
 		{"-fault errors -workers 1 -duration 1s -every 500ms -for 100ms -attempts 1", "| calls lost | 20 | 20 | 20 | 20 |"},
 		{"-fault throttles -workers 2 -cold -duration 1s -share 0", "| p99 of failures, ms | none | none | none | none |"},
 		{"-fault restart -rate 10 -duration 2s -latency 1s -deadline 300ms", "| p50 of failures, ms | 300 | 300 | 300 | 300 |"},
@@ -97,6 +97,8 @@ func TestBadFlagsAreNamed(t *testing.T) {
 	for args, want := range map[string]string{
 		"restart blop":                      `"blop"`,
 		"-speed 5":                          "-speed",
+		"-maxhold 5":                        "-maxhold",
+		"-maxhold -1s":                      "-maxhold must be from 0",
 		"-seeds 0":                          "-seeds",
 		"-rate 5":                           "-rate needs -fault",
 		"-fault fire":                       "errors, limit, restart",
