@@ -113,6 +113,7 @@ func TestBadFlagsAreNamed(t *testing.T) {
 		"-fault errors -workers 2 -rate 5":  "-rate and -workers",
 		"-fault errors -calls 5":            "-calls needs -workers",
 		"-fault errors -workers 2 -calls 0": "-calls must",
+		"-fault errors -adaptive":           "-adaptive needs",
 		"-fault errors -every 1s":           "-every",
 		"-fault errors -share 30":           "-share",
 		"-fault errors -latency 0":          "-latency",

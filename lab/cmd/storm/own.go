@@ -17,6 +17,9 @@ const (
 	maxCalls    = 5e6
 	maxWorkers  = 100_000
 	maxAttempts = 100
+
+	// The SDK's adaptive mode wakes every waiting worker for each call that it lets go.
+	maxAdaptiveWakeUps = 10e6
 )
 
 // ownFlags describe the user's own scenario.
@@ -42,7 +45,7 @@ func (o *ownFlags) declare(flags *flag.FlagSet) {
 	flags.DurationVar(&s.Deadline, "deadline", 0, "the deadline of each call; 0 for none")
 	flags.IntVar(&s.Attempts, "attempts", s.Attempts, "the most attempts for a call")
 	flags.BoolVar(&o.cold, "cold", false, "no healthy traffic comes before the fault")
-	flags.BoolVar(&o.adaptive, "adaptive", false, "compare the adaptive modes instead")
+	flags.BoolVar(&o.adaptive, "adaptive", false, "compare the adaptive modes, in a batch job of -workers and -calls")
 
 	flags.StringVar(&o.fault, "fault", "", "run your own scenario, with this `kind` of fault: "+faultNames())
 	flags.DurationVar(&o.length, "for", 5*time.Second, "how long errors (503s), throttles, a restart or a stall last")
@@ -135,11 +138,13 @@ func (o *ownFlags) checkTraffic() error {
 	problems.need(!o.has("workers") || s.Workers >= 1 && s.Workers <= maxWorkers, "-workers must be from 1 to %d", maxWorkers)
 	problems.need(!o.has("calls") || o.has("workers"), "-calls needs -workers")
 	problems.need(!o.has("calls") || !o.has("duration"), "-calls and -duration cannot go together")
+	problems.need(!o.adaptive || o.has("calls"), "-adaptive needs -workers and -calls")
 	if len(problems) > 0 {
 		return errors.Join(problems...)
 	}
 
 	if o.has("calls") {
+		problems.need(!o.adaptive || float64(s.Workers)*float64(s.Calls) <= maxAdaptiveWakeUps, "with -adaptive, -workers times -calls must be at most 10 million")
 		problems.need(s.Calls >= 1 && s.Calls <= maxCalls, "-calls must be from 1 to 5 million")
 		return errors.Join(problems...)
 	}

@@ -20,11 +20,13 @@ type table struct {
 }
 
 func standardTables() []table {
+	// Steady traffic piles up in the SDK's adaptive mode, which is then too slow to simulate.
+	withoutSDK := slices.DeleteFunc(storm.AdaptiveContenders(), func(c storm.Contender) bool { return c.Name == storm.AWSAdaptive().Name })
 	return []table{
 		{name: "holding", scenarios: storm.Scenarios(), contenders: storm.Contenders()},
 		{name: "costs", scenarios: storm.Costs(), contenders: []storm.Contender{storm.NoQuota(), storm.NoHolding(), storm.Ours()}},
 		{name: "adaptive", scenarios: storm.Limits(), contenders: storm.AdaptiveContenders(), compact: true},
-		{name: "false-limits", scenarios: storm.FalseLimits(), contenders: storm.AdaptiveContenders()},
+		{name: "false-limits", scenarios: storm.FalseLimits(), contenders: withoutSDK},
 	}
 }
 
