@@ -87,7 +87,7 @@ func (b backoff) BackoffDelay(attempt int, err error) (time.Duration, error) {
 		base = b.throttleBase
 	}
 	ceiling := min(math.Ldexp(float64(base), attempt-1), float64(b.most))
-	return time.Duration(f.call.draw(forBackoff, attempt) * ceiling), nil
+	return time.Duration(f.jitter.draw(attempt) * ceiling), nil
 }
 
 // AWS is the SDK's standard retryer, in the SDK's own retry loop.

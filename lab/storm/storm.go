@@ -205,6 +205,7 @@ func (s *simulation) call(id callID, caller int) {
 		defer cancel()
 	}
 	var answered time.Duration
+	backoffs := &jitter{call: id}
 	err := s.retryers[caller%len(s.retryers)](ctx, func(ctx context.Context) error {
 		if c.attempts > 0 {
 			c.longestPause = max(c.longestPause, s.now()-answered)
@@ -212,7 +213,10 @@ func (s *simulation) call(id callID, caller int) {
 		c.attempts++
 		err := s.send(ctx, request{call: id, attempt: c.attempts, now: s.now(), latency: s.Latency})
 		answered = s.now()
-		return err
+		if err != nil {
+			return &failure{err, backoffs}
+		}
+		return nil
 	})
 	c.failed = err != nil
 }
@@ -223,12 +227,9 @@ func (s *simulation) send(ctx context.Context, r request) error {
 	took, err := s.server(r)
 	s.mu.Unlock()
 	if ended := sleep(ctx, took); ended != nil {
-		err = ended
+		return ended
 	}
-	if err != nil {
-		return &failure{err, r.call}
-	}
-	return nil
+	return err
 }
 
 func (s *simulation) begin() {
