@@ -47,7 +47,7 @@ linters:
   exclusions:
     rules:
       # These walk an error's tree themselves, one node at a time.
-      - path: retry/traits\.go|internal/redact/
+      - path: retry/(traits|network)\.go|internal/redact/
         linters: [errorlint]
       # The benchmarks' stub responses have no body.
       - path: bench_test\.go|lab/peers/http_test\.go

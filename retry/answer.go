@@ -29,7 +29,11 @@ func (f *failure) healthy() bool {
 			return strings.HasPrefix(f.sqlState, class)
 		})
 	}
-	switch grpcCode(f.err) {
+	return blamesRequest(grpcCode(f.err))
+}
+
+func blamesRequest(grpcCode string) bool {
+	switch grpcCode {
 	case "InvalidArgument", "NotFound", "AlreadyExists", "PermissionDenied", "FailedPrecondition",
 		"Aborted", "OutOfRange", "Unimplemented", "Unauthenticated":
 		return true

@@ -2,26 +2,38 @@ package retry
 
 import (
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/aws/smithy-go"
 )
 
-// Classify gives the AWS SDK's answer for err, reading its whole tree.
+// Classify sorts err by its whole tree.
 //
-//   - [Throttle]: the SDK's throttle error codes, and a 429 that the service did
+//   - [Throttle]: the AWS SDK's throttle error codes, and a 429 that the service did
 //     not model.
-//   - [Transient]: statuses 500, 502, 503 and 504, the SDK's other retryable
-//     codes, connection errors and timeouts.
-//   - [Fatal]: anything else, a name that does not exist, and nil.
+//   - [Transient]: statuses 500, 502, 503 and 504, the SDK's other retryable codes,
+//     timeouts, and connections that failed or broke.
+//   - [Conflict]: SQLSTATE 40001 and 40P01.
+//   - [Fatal]: nil, a name that does not exist, and any error that it does not know.
 //
 // The methods RetryableError, CanceledError and ConnectionError have their SDK
 // meanings, and the outermost [Mark], [After] or [*Error] overrules everything.
 //
-// It departs from the SDK three times. A certificate that fails verification is
-// Fatal. An EOF inside a *url.Error is Transient. The SDK's own errors for giving
-// up (attempts spent, quota exceeded) are Fatal, so that loops do not multiply.
+// Its answers are the SDK's, with these departures:
+//
+//   - More network faults are Transient: a failed read or write on any system, an
+//     HTTP/2 reset or GOAWAY, a response that is cut off, a proxy that cannot reach the
+//     server, and driver.ErrBadConn. Most are known even after a wrap with %v.
+//   - io.ErrUnexpectedEOF is Transient, and so is io.EOF inside a *url.Error or a
+//     *net.OpError. A bare io.EOF is Fatal.
+//   - TLS that cannot work is Fatal: a certificate that either side rejects, no common
+//     version or cipher, or a server that does not speak TLS.
+//   - An error is never classed by its text if it has a 4xx status, a SQLSTATE, or a gRPC
+//     code that blames the request.
+//   - A method SQLState() string decides by itself. Class 08, 53300 and 57P01 to 57P03
+//     are Transient.
+//   - The SDK's own errors for giving up (attempts spent, quota exceeded) are Fatal, so
+//     that loops do not multiply.
 func Classify(err error) Class {
 	var t traits
 	t.collect(err, covered{})
@@ -77,6 +89,7 @@ func (t *traits) afterProgress(class Class) Class {
 	return class
 }
 
+// class gives the class of err, whose traits t holds. The first rule that applies decides.
 func (t *traits) class(err error) Class {
 	switch {
 	case t.stop != nil:
@@ -87,22 +100,19 @@ func (t *traits) class(err error) Class {
 		return Fatal
 	case t.sql != nil && t.sql.SQLState() != "" && t.retryable == nil:
 		return classOfSQLState(t.sql.SQLState())
-	}
-	class := t.serviceClass()
-	var retry bool
-	switch {
-	case t.retryable != nil:
-		retry = t.retryable.RetryableError()
-	case t.badCertificate:
-	case t.dns != nil && t.dns.IsNotFound:
-	default:
-		// The network comes last because it needs err's text, which is slow to make.
-		retry = class != Fatal || t.networkFault(err)
-	}
-	if !retry {
+	case t.retryable != nil && t.retryable.RetryableError():
+		return max(t.serviceClass(), Transient)
+	case t.retryable != nil, t.network.hopeless:
 		return Fatal
 	}
-	return max(class, Transient)
+	if class := t.serviceClass(); class != Fatal {
+		return class
+	}
+	// The text comes last, because it is slow to make.
+	if t.faultByType() || t.faultByText(err) {
+		return Transient
+	}
+	return Fatal
 }
 
 // serviceClass is the class that the service's own answer calls for.
@@ -136,35 +146,4 @@ func classOfCode(code string) Class {
 		return Throttle
 	}
 	return Fatal
-}
-
-// networkFault reports whether err is a fault of the network that may pass.
-func (t *traits) networkFault(err error) bool {
-	if t.eofInURL || t.dns != nil && t.dns.Temporary() || t.connection != nil && t.connection.ConnectionError() {
-		return true
-	}
-	// Only the text tells these on every platform, and after a wrap by %v.
-	if text := err.Error(); strings.Contains(text, "connection reset") || strings.Contains(text, "use of closed network connection") {
-		return true
-	}
-	// These two have Timeout and Temporary methods of their own, which must not
-	// hide those of their causes.
-	var cause error
-	switch {
-	case t.url != nil:
-		if strings.Contains(t.url.Error(), "connection refused") {
-			return true
-		}
-		cause = t.url.Err
-	case t.op != nil:
-		if strings.EqualFold(t.op.Op, "dial") || t.op.Temporary() {
-			return true
-		}
-		cause = t.op.Err
-	default:
-		return t.temporary != nil && t.temporary.Temporary() || t.timeout != nil && t.timeout.Timeout()
-	}
-	var inner traits
-	inner.collect(cause, covered{})
-	return cause != nil && inner.networkFault(cause)
 }

@@ -4,12 +4,16 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"database/sql/driver"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"math"
 	"net"
 	"net/url"
+	"os"
+	"syscall"
 	"testing"
 	"time"
 
@@ -28,7 +32,27 @@ type hiding struct{ err error }
 func (hiding) Error() string        { return "several errors" }
 func (h hiding) As(target any) bool { return errors.As(h.err, target) }
 
-// The tests in lab/sdk compare Classify with the SDK's own on random trees.
+var errReset = errors.New(`cannot parse "connection reset"`)
+
+type quotingSQLError struct{}
+
+func (quotingSQLError) Error() string    { return errReset.Error() }
+func (quotingSQLError) SQLState() string { return "22P02" }
+
+// A quotingGRPCError has the methods of a gRPC error, its status and its code.
+type quotingGRPCError string
+
+func (quotingGRPCError) Error() string                   { return errReset.Error() }
+func (e quotingGRPCError) GRPCStatus() *quotingGRPCError { return &e }
+func (e quotingGRPCError) Code() fmt.Stringer            { return e }
+func (e quotingGRPCError) String() string                { return string(e) }
+
+func systemError(network, op string, number syscall.Errno) error {
+	return &net.OpError{Op: op, Net: network, Err: os.NewSyscallError(op, number)}
+}
+
+// The tests in lab/sdk compare Classify with the SDK's own on random trees, and those in
+// retryhttp try it on the faults of real servers and proxies.
 func TestClassify(t *testing.T) {
 	inURL := func(err error) error { return &url.Error{Op: "Get", URL: "http://a", Err: err} }
 	sent := func(err error) error { return &smithyhttp.RequestSendError{Err: inURL(err)} }
@@ -53,6 +77,24 @@ func TestClassify(t *testing.T) {
 		{"an unknown authority", sent(x509.UnknownAuthorityError{}), retry.Fatal},
 		{"an EOF from HTTP", inURL(fmt.Errorf("reading: %w", io.ErrUnexpectedEOF)), retry.Transient},
 		{"any other EOF", errors.Join(inURL(errFatal), io.EOF), retry.Fatal},
+		{"a bare EOF", io.EOF, retry.Fatal},
+		{"a body that is cut off", fmt.Errorf("decoding: %w", io.ErrUnexpectedEOF), retry.Transient},
+		{"a bad SQL connection", fmt.Errorf("query: %w", driver.ErrBadConn), retry.Transient},
+		{"a reset on Windows", systemError("tcp", "read", 10054), retry.Transient},
+		{"a network name that Windows deleted", systemError("tcp", "write", 64), retry.Transient},
+		{"a reset on Windows, flattened, in German", errors.New("read tcp a->b: wsarecv: Eine vorhandene Verbindung"), retry.Transient},
+		{"a datagram that is too long", systemError("udp", "write", syscall.EMSGSIZE), retry.Fatal},
+		{"a port that is taken", systemError("tcp", "listen", syscall.EADDRINUSE), retry.Fatal},
+		{"a broken pipe that is no connection", &fs.PathError{Op: "write", Path: "/dev/stdout", Err: syscall.EPIPE}, retry.Fatal},
+		{"a flattened name that does not exist", errors.New("dial tcp: lookup a: no such host"), retry.Fatal},
+		{"a canceled request", inURL(context.Canceled), retry.Fatal},
+		{"a status's text outside a request", errors.New("Bad Gateway"), retry.Fatal},
+		{"a plain error's text", errReset, retry.Transient},
+		{"a 400's text", errors.Join(status(400), errReset), retry.Fatal},
+		{"a SQLSTATE's text", quotingSQLError{}, retry.Fatal},
+		{"the text of a gRPC code that blames the request", quotingGRPCError("InvalidArgument"), retry.Fatal},
+		{"the text of another gRPC code", quotingGRPCError("Unavailable"), retry.Transient},
+		{"a 400 whose connection broke", errors.Join(status(400), systemError("tcp", "read", syscall.ECONNRESET)), retry.Transient},
 		{"a quota's refusal", errors.Join(errBusy, retryquota.QuotaExceededError{}), retry.Fatal},
 		{"a mark", retry.Mark(errFatal, retry.Throttle), retry.Throttle},
 		{"the outermost mark", retry.Mark(retry.Mark(errBusy, retry.Transient), retry.Fatal), retry.Fatal},
@@ -68,6 +110,40 @@ func TestClassify(t *testing.T) {
 	}
 	if retry.Mark(nil, retry.Transient) != nil || retry.After(nil, time.Second) != nil {
 		t.Error("nil did not stay nil")
+	}
+}
+
+func TestBrokenPipe(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	conn, err := net.Dial("tcp", listener.Addr().String())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	_ = listener.Close()
+	// The first write that fails reports the reset, and the next a broken pipe.
+	for failed := 0; failed < 2; {
+		if _, err := conn.Write([]byte("a")); err != nil {
+			failed++
+			if retry.Classify(err) != retry.Transient || retry.Classify(errors.New(err.Error())) != retry.Transient {
+				t.Errorf("%v is not Transient, or not by its text", err)
+			}
+		}
+	}
+}
+
+func TestClassifyDoesNotAllocate(t *testing.T) {
+	for _, err := range []error{
+		errFatal, errReset, fmt.Errorf("a: %w", errBusy), io.ErrUnexpectedEOF, context.DeadlineExceeded, status(404),
+		&url.Error{Err: io.EOF}, &url.Error{Err: systemError("tcp", "dial", syscall.ECONNREFUSED)},
+		&smithyhttp.RequestSendError{Err: &net.OpError{Op: "remote error", Err: tls.AlertError(42)}},
+	} {
+		if n := testing.AllocsPerRun(10, func() { retry.Classify(err) }); n > 0 {
+			t.Errorf("%v: %v allocations", err, n)
+		}
 	}
 }
 

@@ -2,8 +2,6 @@ package retry
 
 import (
 	"cmp"
-	"crypto/tls"
-	"crypto/x509"
 	"fmt"
 	"io"
 	"net"
@@ -33,7 +31,7 @@ type (
 // traits is all that a retryer wants to know of an error. A field of an error type
 // holds what errors.As would find, but one walk fills them all, without allocating.
 type traits struct {
-	// These count only where no other of their kind wraps them.
+	// Only the outermost mark, stop or hint counts.
 	mark *marked
 	stop *Error
 	hint time.Duration // the longest
@@ -51,11 +49,12 @@ type traits struct {
 	op         *net.OpError
 	url        *url.Error
 
-	progress, refused, gaveUp, badCertificate, eofInURL bool
+	network                   network
+	progress, refused, gaveUp bool
 }
 
 // covered says what wraps the error being visited.
-type covered struct{ byMark, byStop, byProgress, byHint, byURL bool }
+type covered struct{ byMark, byStop, byProgress, byHint, byConnection bool }
 
 // collect walks err's tree in the order that errors.As does.
 func (t *traits) collect(err error, above covered) {
@@ -101,11 +100,13 @@ func (t *traits) noteType(err error, above covered) covered {
 	case *progressed:
 		t.progress, above.byProgress = t.progress || !above.byStop, true
 	case *url.Error:
-		t.url, above.byURL = cmp.Or(t.url, e), true
+		t.url, above.byConnection = cmp.Or(t.url, e), true
 	case *net.OpError:
-		t.op = cmp.Or(t.op, e)
+		t.op, above.byConnection = cmp.Or(t.op, e), true
+		t.network.noteOp(e)
 	case *net.DNSError:
 		t.dns = cmp.Or(t.dns, e)
+		t.network.hopeless = t.network.hopeless || t.dns.IsNotFound
 	case retryquota.QuotaExceededError:
 		t.gaveUp = true
 	}
@@ -159,8 +160,6 @@ func (t *traits) noteAnswer(err error) {
 // notePlain notes an error that has no method to tell it by.
 func (t *traits) notePlain(err error, above covered) {
 	switch e := err.(type) {
-	case *tls.CertificateVerificationError, x509.UnknownAuthorityError, x509.HostnameError, x509.CertificateInvalidError:
-		t.badCertificate = true
 	case interface{ As(any) bool }:
 		// Multi-error packages show a member only this way.
 		var hidden error
@@ -168,7 +167,7 @@ func (t *traits) notePlain(err error, above covered) {
 			t.collect(hidden, above)
 		}
 	default:
-		t.eofInURL = t.eofInURL || above.byURL && (err == io.EOF || err == io.ErrUnexpectedEOF)
+		t.network.notePlain(err, above.byConnection)
 		t.gaveUp = t.gaveUp || isSDKGiveUp(err)
 	}
 }

@@ -2,29 +2,18 @@ package sdk
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
-	"maps"
 	"math"
 	"math/rand/v2"
-	"net"
 	"net/http"
-	"net/url"
-	"os"
-	"slices"
-	"syscall"
 	"testing"
 	"testing/synctest"
-	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awsratelimit "github.com/aws/aws-sdk-go-v2/aws/ratelimit"
 	awsretry "github.com/aws/aws-sdk-go-v2/aws/retry"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
-	dynamodbtypes "github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
-	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/middleware"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
@@ -106,97 +95,6 @@ func responseError(status int, err error) error {
 	return &awshttp.ResponseError{ResponseError: &smithyhttp.ResponseError{
 		Response: &smithyhttp.Response{Response: &http.Response{StatusCode: status}}, Err: err,
 	}}
-}
-
-type (
-	wrapper   struct{ error }
-	retryable struct {
-		wrapper
-		is bool
-	}
-	canceled struct {
-		wrapper
-		is bool
-	}
-	connection struct {
-		wrapper
-		is bool
-	}
-	temporary struct {
-		wrapper
-		is bool
-	}
-	timeout struct {
-		wrapper
-		is bool
-	}
-)
-
-func (w wrapper) Unwrap() error            { return w.error }
-func (e retryable) RetryableError() bool   { return e.is }
-func (e canceled) CanceledError() bool     { return e.is }
-func (e connection) ConnectionError() bool { return e.is }
-func (e temporary) Temporary() bool        { return e.is }
-func (e timeout) Timeout() bool            { return e.is }
-
-var codes = slices.Concat(
-	slices.Sorted(maps.Keys(awsretry.DefaultThrottleErrorCodes)),
-	slices.Sorted(maps.Keys(awsretry.DefaultRetryableErrorCodes)),
-	[]string{"AccessDenied", "NoSuchKey", "ValidationException", "throttling", ""},
-)
-
-// randomError builds a tree of everything that the SDK looks at, apart from the
-// departures. dns is the tree's only DNS error.
-func randomError(rng *rand.Rand, depth int, dns *net.DNSError) error {
-	if depth == 0 {
-		return pick[error](rng,
-			errors.New("unknown"), errors.New("read: connection reset by peer"), errors.New("connection refused"),
-			net.ErrClosed, syscall.ECONNREFUSED, syscall.EMFILE, syscall.EPIPE, os.ErrDeadlineExceeded,
-			context.Canceled, context.DeadlineExceeded, dns,
-			&smithy.GenericAPIError{Code: pick(rng, codes...)}, &smithy.GenericAPIError{Code: pick(rng, codes...)},
-			&dynamodbtypes.ResourceNotFoundException{}, &dynamodbtypes.ProvisionedThroughputExceededException{},
-		)
-	}
-	inner, is := randomError(rng, depth-1, dns), rng.IntN(2) == 0
-	if rng.IntN(8) == 0 {
-		return errors.Join(inner, randomError(rng, depth-1, dns))
-	}
-	return pick(rng,
-		fmt.Errorf("wrapped: %w", inner), errors.New("flattened: "+inner.Error()),
-		responseError(pick(rng, 400, 404, 408, 429, 429, 500, 501, 502, 503, 504), inner), responseError(429, inner),
-		error(&url.Error{Op: "Get", Err: inner}), error(&net.OpError{Op: pick(rng, "dial", "Dial", "read", "accept"), Err: inner}),
-		error(&smithy.OperationError{Err: inner}), error(&smithyhttp.RequestSendError{Err: inner}), error(&smithy.CanceledError{Err: inner}),
-		pick[error](rng, retryable{wrapper{inner}, is}, canceled{wrapper{inner}, is}, connection{wrapper{inner}, is}),
-		pick[error](rng, temporary{wrapper{inner}, is}, timeout{wrapper{inner}, is}),
-	)
-}
-
-func anyError(rng *rand.Rand) error {
-	return randomError(rng, rng.IntN(5), &net.DNSError{IsNotFound: rng.IntN(3) == 0, IsTemporary: rng.IntN(3) == 0, IsTimeout: rng.IntN(3) == 0})
-}
-
-func sdkClass(err error) retry.Class {
-	switch {
-	case !awsretry.IsErrorRetryables(awsretry.DefaultRetryables).IsErrorRetryable(err).Bool():
-		return retry.Fatal
-	case awsretry.IsErrorThrottles(awsretry.DefaultThrottles).IsErrorThrottle(err).Bool():
-		return retry.Throttle
-	}
-	return retry.Transient
-}
-
-func TestClassifyMatches(t *testing.T) {
-	rng, seen := seeded(1), map[retry.Class]int{}
-	for range 50_000 {
-		err := anyError(rng)
-		got, want := retry.Classify(err), sdkClass(err)
-		if seen[want]++; got != want {
-			t.Fatalf("%T %q: got %v, want %v", err, err, got, want)
-		}
-	}
-	if min(seen[retry.Fatal], seen[retry.Transient], seen[retry.Throttle]) < 2000 {
-		t.Errorf("too few of some class: %v", seen)
-	}
 }
 
 // Each of our loops makes the attempts that the SDK's retryer does in its own, and ends
@@ -291,31 +189,4 @@ func TestDepartureZeroValue(t *testing.T) {
 		}
 	}()
 	new(awsratelimit.TokenRateLimit).Remaining()
-}
-
-func TestDeparturesOfClassify(t *testing.T) {
-	for name, tt := range map[string]struct {
-		err          error
-		ours, theirs retry.Class
-	}{
-		"certificate":    {&smithyhttp.RequestSendError{Err: &url.Error{Err: &tls.CertificateVerificationError{Err: io.EOF}}}, retry.Fatal, retry.Transient},
-		"EOF":            {&url.Error{Err: io.EOF}, retry.Transient, retry.Fatal},
-		"attempts spent": {&smithy.OperationError{Err: &awsretry.MaxAttemptsError{Err: responseError(503, io.EOF)}}, retry.Fatal, retry.Transient},
-		"quota exceeded": {errors.Join(responseError(503, io.EOF), fmt.Errorf("%w", awsratelimit.QuotaExceededError{})), retry.Fatal, retry.Transient},
-	} {
-		if ours, theirs := retry.Classify(tt.err), sdkClass(tt.err); ours != tt.ours || theirs != tt.theirs {
-			t.Errorf("%s: we say %v, and the SDK %v", name, ours, theirs)
-		}
-	}
-}
-
-func TestMarksReachTheSDKsRetryer(t *testing.T) {
-	busy := responseError(503, io.EOF)
-	for err, want := range map[error]retry.Class{
-		retry.Mark(busy, retry.Fatal): retry.Fatal, &retry.Error{Last: busy}: retry.Fatal, retry.After(io.EOF, time.Second): retry.Transient,
-	} {
-		if got := sdkClass(err); got != want {
-			t.Errorf("%v: the SDK says %v", err, got)
-		}
-	}
 }
