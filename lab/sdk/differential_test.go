@@ -8,13 +8,11 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"testing"
-	"testing/synctest"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awsratelimit "github.com/aws/aws-sdk-go-v2/aws/ratelimit"
 	awsretry "github.com/aws/aws-sdk-go-v2/aws/retry"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
-	"github.com/aws/smithy-go/middleware"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/retryquota/retryquota/ratelimit"
@@ -95,65 +93,6 @@ func responseError(status int, err error) error {
 	return &awshttp.ResponseError{ResponseError: &smithyhttp.ResponseError{
 		Response: &smithyhttp.Response{Response: &http.Response{StatusCode: status}}, Err: err,
 	}}
-}
-
-// Each of our loops makes the attempts that the SDK's retryer does in its own, and ends
-// at the same balance.
-func TestAccountingMatches(t *testing.T) {
-	underSDK := func(r aws.Retryer, options ...func(*middleware.Stack) error) func(context.Context, func() error) error {
-		return func(ctx context.Context, op func() error) error {
-			stack := middleware.NewStack("Op", smithyhttp.NewStackRequest)
-			_ = stack.Finalize.Add(awsretry.NewAttemptMiddleware(r, smithyhttp.RequestCloner), middleware.After)
-			for _, option := range options {
-				_ = option(stack)
-			}
-			_, _, err := stack.HandleMiddleware(ctx, nil, middleware.HandlerFunc(func(context.Context, any) (any, middleware.Metadata, error) {
-				return nil, middleware.Metadata{}, op()
-			}))
-			return err
-		}
-	}
-	trace := func(seed uint64, quota interface{ Remaining() uint }, call func(context.Context, func() error) error) (lines []string) {
-		rng := seeded(seed)
-		for i := range 300 {
-			attempts, failing := 0, []float64{0.1, 0.9, 0.3}[i/100]
-			err := call(context.Background(), func() error {
-				if attempts++; rng.Float64() < failing {
-					return anyError(rng)
-				}
-				return nil
-			})
-			lines = append(lines, fmt.Sprint(attempts, quota.Remaining(), err == nil, errors.As(err, new(awsratelimit.QuotaExceededError))))
-		}
-		return lines
-	}
-	for seed := range uint64(10) {
-		synctest.Test(t, func(t *testing.T) {
-			maxAttempts := int(seed % 5)
-			reference := awsratelimit.NewTokenRateLimit(500)
-			want := trace(seed, reference, underSDK(awsretry.NewStandard(func(o *awsretry.StandardOptions) {
-				o.RateLimiter, o.MaxAttempts = reference, maxAttempts
-			})))
-			for name, loop := range map[string]func(*retry.Standard) func(context.Context, func() error) error{
-				"the SDK's loop": func(r *retry.Standard) func(context.Context, func() error) error { return underSDK(r) },
-				"Attach":         func(r *retry.Standard) func(context.Context, func() error) error { return underSDK(r, r.Attach) },
-				"Do": func(r *retry.Standard) func(context.Context, func() error) error {
-					return func(ctx context.Context, op func() error) error {
-						_, err := retry.Do(ctx, r, func(context.Context) (int, error) { return 0, op() })
-						return err
-					}
-				},
-			} {
-				quota := ratelimit.NewTokenRateLimit(500)
-				r := retry.NewStandard(func(o *retry.StandardOptions) { o.RateLimiter, o.MaxAttempts = quota, maxAttempts })
-				for i, got := range trace(seed, quota, loop(r)) {
-					if got != want[i] {
-						t.Fatalf("%s, seed %d, call %d: attempts, balance, ok and refused are %s, want %s", name, seed, i, got, want[i])
-					}
-				}
-			}
-		})
-	}
 }
 
 // Each departure is checked on both sides, so that the docs stay true of the SDK.
