@@ -5,9 +5,13 @@ import (
 	"time"
 )
 
-// losesFewer is the goal of losing a factor fewer calls than with no quota.
+// losesFewer is the goal of losing a factor fewer calls than with no quota. So few are lost
+// that one seed says little, so even the short version takes five.
 func losesFewer(factor float64) func(*trial) {
-	return func(t *trial) { t.within(Lost, 1/factor, NoQuota()) }
+	return func(t *trial) {
+		t.seeds = 5
+		t.within(Lost, 1/factor, NoQuota())
+	}
 }
 
 func losesAsNoQuota(t *trial) {
@@ -40,8 +44,8 @@ func TestGoals(t *testing.T) {
 		"cold-restart":      {losesFewer(100), whole, whole},
 		"quiet-restarts":    {losesFewer(10), whole, whole},
 		"tight-restart":     {losesFewer(20), whole, whole},
-		"blips":             {losesFewer(100), whole, 3 * sec},
-		"throttle-blips":    {losesFewer(1), whole, 4 * sec},
+		"blips":             {losesFewer(100), whole, 21 * sec},
+		"throttle-blips":    {losesFewer(1), whole, 2 * sec},
 		"workers-restart":   {losesFewer(10), whole, whole},
 		"brownouts":         {losesAsNoQuota, whole, 7 * sec},
 		"outage":            {loadsAsSDK, whole, 30 * sec},

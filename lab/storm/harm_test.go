@@ -31,6 +31,8 @@ func TestNoHarmWhenRetriesWork(t *testing.T) {
 				try(t, fmt.Sprintf("%s-%v%%-rate%v", answer.name, percent, rate), s, losesNoMore)
 			}
 		}
+		slow := stream(100, 6*sec, FailFirstAttempts(answer.err, 1).For(3*sec)).withLatency(300 * ms).withHealthy(0)
+		try(t, answer.name+"-100%-slow-and-cold", slow, losesNoMore)
 	}
 }
 

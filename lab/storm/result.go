@@ -5,13 +5,17 @@ import (
 	"slices"
 	"strconv"
 	"time"
+
+	"golang.org/x/text/language"
+	"golang.org/x/text/message"
+	"golang.org/x/text/number"
 )
 
 // Step is the span of time that a [Sample] covers.
 const Step = 100 * time.Millisecond
 
-// A Sample counts the requests that were sent and the calls that failed in one [Step].
-type Sample struct{ Requests, Lost int }
+// A Sample counts the requests that were sent and the calls that ended in one [Step].
+type Sample struct{ Requests, Successes, Lost int }
 
 // A Result is what was counted in one run. Read it through a [Figure].
 type Result struct {
@@ -68,7 +72,7 @@ func (f Figure) Format(v float64) string {
 	if math.IsNaN(v) {
 		return "none"
 	}
-	return strconv.FormatFloat(v, 'f', f.decimals, 64)
+	return message.NewPrinter(language.English).Sprint(number.Decimal(v, number.Scale(f.decimals)))
 }
 
 // The figures of a run.

@@ -249,6 +249,8 @@ func (s *simulation) end(c *call) {
 	c.refused = c.failed && c.attempts < s.maxAttempts
 	if c.failed {
 		s.result.sampleAt(s.now()).Lost++
+	} else {
+		s.result.sampleAt(s.now()).Successes++
 	}
 	if c.began >= 0 {
 		s.result.calls = append(s.result.calls, *c)

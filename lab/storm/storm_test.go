@@ -41,6 +41,7 @@ func (s Scenario) shortened(healthy, duration time.Duration) Scenario {
 type trial struct {
 	*testing.T
 	scenario Scenario
+	seeds    int
 	results  map[string]Results
 	notes    []string
 }
@@ -49,7 +50,7 @@ type trial struct {
 func try(t *testing.T, name string, s Scenario, check func(*trial)) {
 	t.Run(name, func(t *testing.T) {
 		t.Parallel()
-		tr := &trial{T: t, scenario: s, results: map[string]Results{}}
+		tr := &trial{T: t, scenario: s, seeds: seeds(), results: map[string]Results{}}
 		check(tr)
 		t.Logf("%s: %s", name, strings.Join(tr.notes, "; "))
 	})
@@ -57,7 +58,7 @@ func try(t *testing.T, name string, s Scenario, check func(*trial)) {
 
 func (t *trial) run(c Contender) Results {
 	if t.results[c.Name] == nil {
-		t.results[c.Name] = Repeat(t.T, t.scenario, c, seeds())
+		t.results[c.Name] = Repeat(t.T, t.scenario, c, t.seeds)
 	}
 	return t.results[c.Name]
 }

@@ -71,7 +71,7 @@ func TestStandardChartsFindTheirScenarios(t *testing.T) {
 	}
 }
 
-func TestPointsAreMeanRates(t *testing.T) {
+func TestPointsAreMeansOfRuns(t *testing.T) {
 	run := func(requests ...int) storm.Result {
 		r := storm.Result{Start: -3 * storm.Step}
 		for _, n := range requests {
@@ -80,9 +80,14 @@ func TestPointsAreMeanRates(t *testing.T) {
 		return r
 	}
 	axis := timeAxis{from: -200 * time.Millisecond, until: 200 * time.Millisecond, bin: 200 * time.Millisecond}
-	got := axis.rates(storm.Results{run(99, 1, 1, 4, 4, 99), run(99, 3, 3)}, rows[0].count)
-	if diff := cmp.Diff(plotter.XYs{{X: -0.1, Y: 20}, {X: 0.1, Y: 20}}, got); diff != "" {
-		t.Error(diff)
+	runs := storm.Results{run(99, 1, 1, 4, 4, 99), run(99, 3, 3)}
+	if diff := cmp.Diff(plotter.XYs{{X: -0.1, Y: 20}, {X: 0.1, Y: 20}}, axis.points(requestRate, runs)); diff != "" {
+		t.Error("rates:", diff)
+	}
+	soFar := requestRate
+	soFar.cumulative = true
+	if diff := cmp.Diff(plotter.XYs{{X: -0.2}, {X: 0, Y: 4}, {X: 0.2, Y: 8}}, axis.points(soFar, runs)); diff != "" {
+		t.Error("totals:", diff)
 	}
 }
 

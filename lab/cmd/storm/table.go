@@ -93,7 +93,7 @@ func (tb table) print(t *testing.T, w io.Writer, seeds int) {
 			printRow(cells...)
 		}
 		if tb.compact {
-			printMeans(s.Figures, title(s), fmt.Sprintf("%d; %d", s.Workers, s.Calls), fmt.Sprint(s.Ideal.Seconds()))
+			printMeans(s.Figures, title(s), fmt.Sprintf("%d; %s", s.Workers, storm.Calls.Format(float64(s.Calls))), fmt.Sprint(s.Ideal.Seconds()))
 			continue
 		}
 		label := title(s)
