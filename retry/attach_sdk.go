@@ -100,7 +100,7 @@ func (s insideSDKLoop) HandleFinalize(ctx context.Context, in middleware.Finaliz
 func (c *attachedCall) resume() {
 	c.dropDelay()
 	c.attempt.decidedAt = time.Time{} // long ago
-	if c.unsettled { // the client's Retryer is not ours, and has retried without asking
+	if c.unsettled {                  // the client's Retryer is not ours, and has retried without asking
 		c.unsettled = false
 		c.settle()
 		c.attempt = attempt{}

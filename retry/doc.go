@@ -9,13 +9,20 @@
 //
 // # Accounting
 //
-// A first attempt is never blocked, and its success deposits NoRetryIncrement. A
-// retry pays before its backoff. If it succeeds, or is never sent, it gets its
-// cost back. If it fails in any way, the cost is lost.
+// A first attempt is never refused, and its success deposits NoRetryIncrement. A
+// retry pays before its backoff. It loses its cost if it fails in a way that suggests
+// an unhealthy dependency, and otherwise gets it back. An answer that blames the request,
+// such as a 404, counts as a success, and so do a [Conflict] and [Progress].
+//
+// # Holding
+//
+// When several attempts in a row have failed, the dependency is down, and retries are
+// held for up to MaxHold. They go when other calls succeed again, so a short restart
+// loses next to no calls, and an outage sees next to no retries.
 //
 // # Errors
 //
-// [Classify] decides which errors are worth a retry, and [Mark] and [After] let
-// the failing code decide for itself. A [Fatal] error comes back unchanged. Every
-// other stop is an [*Error].
+// [Classify] decides which errors are worth a retry, and one that it does not know is
+// not. [Mark] and [After] let the failing code decide for itself. A [Fatal] error comes
+// back unchanged. Every other stop is an [*Error].
 package retry

@@ -31,23 +31,21 @@ func ExampleDo() {
 	// Output: 42 <nil> 3
 }
 
-// A sqlError is an error type that package retry knows nothing about.
-type sqlError struct{ state string }
-
-func (e sqlError) Error() string { return "SQLSTATE " + e.state }
+// errLocked is an error that package retry knows nothing about.
+var errLocked = errors.New("the table is locked")
 
 // A loop of your own, with your own error types.
 func ExampleCall() {
 	r := retry.NewStandard(func(o *retry.StandardOptions) {
 		o.Name = "orders"
 		o.Classify = func(err error) retry.Class {
-			if errors.Is(err, sqlError{"40001"}) { // a serialization failure
+			if errors.Is(err, errLocked) {
 				return retry.Transient
 			}
 			return retry.Classify(err)
 		}
 	})
-	commit := func(context.Context) error { return sqlError{"40001"} }
+	commit := func(context.Context) error { return errLocked }
 
 	call := r.Begin(context.Background())
 	for {
@@ -57,7 +55,95 @@ func ExampleCall() {
 			break
 		}
 	}
-	// Output: SQLSTATE 40001; gave up on "orders" after 3 attempts
+	// Output: the table is locked; gave up on "orders" after 3 attempts
+}
+
+// A loop that frees the failed attempt's response before it waits.
+func ExampleCall_Decide() {
+	statuses := []int{503, 200}
+	send := func(context.Context) (io.Closer, error) {
+		code := statuses[0]
+		statuses = statuses[1:]
+		if code != 200 {
+			return http.NoBody, retry.Mark(fmt.Errorf("status %d", code), retry.Transient)
+		}
+		return http.NoBody, nil
+	}
+
+	call := retry.NewStandard().Begin(context.Background())
+	for {
+		if err := call.Wait(); err != nil {
+			fmt.Println(err)
+			break
+		}
+		body, err := send(call.Context())
+		if again, final := call.Decide(err, retry.ReplaySafe); !again {
+			fmt.Println("done:", final)
+			break
+		}
+		fmt.Println("freeing the response of:", err)
+		_ = body.Close()
+	}
+	// Output:
+	// freeing the response of: status 503
+	// done: <nil>
+}
+
+// A retry after a conflict is free, so a busy row cannot drain the quota. PostgreSQL's
+// serialization failures and deadlocks are conflicts without a mark.
+func ExampleConflict() {
+	r := retry.NewStandard(func(o *retry.StandardOptions) {
+		o.Observe = func(_ context.Context, e retry.Event) { fmt.Println(e.Outcome, "with", e.Balance, "tokens") }
+	})
+	version, stored := 1, 2
+	_, _ = retry.Do(context.Background(), r, func(context.Context) (int, error) {
+		if version != stored {
+			version = stored // read the row again
+			return 0, retry.Mark(errors.New("the row has changed"), retry.Conflict)
+		}
+		return version + 1, nil
+	})
+	// Output:
+	// retrying with 501 tokens
+	// succeeded with 501 tokens
+}
+
+// A batch that the server takes two items at a time needs more than MaxAttempts attempts.
+func ExampleProgress() {
+	items := []string{"a", "b", "c", "d", "e", "f", "g"}
+	write := func(items []string) (unprocessed []string) { return items[min(2, len(items)):] }
+
+	attempts := 0
+	_, err := retry.Do(context.Background(), retry.NewStandard(), func(context.Context) (int, error) {
+		attempts++
+		items = write(items)
+		if len(items) > 0 {
+			return 0, retry.Progress(fmt.Errorf("%d items are left", len(items)))
+		}
+		return 0, nil
+	})
+	fmt.Println(attempts, err)
+	// Output: 4 <nil>
+}
+
+func ExampleStandard_With() {
+	r := retry.NewStandard(func(o *retry.StandardOptions) { o.Name = "search" })
+	quick := r.With(func(o *retry.StandardOptions) { o.MaxAttempts, o.MaxHold = 2, 0 }) // on r's quota
+
+	_, err := retry.Do(context.Background(), quick, func(context.Context) (int, error) {
+		return 0, retry.Mark(errors.New("busy"), retry.Transient)
+	})
+	fmt.Println(err)
+	// Output: busy; gave up on "search" after 2 attempts
+}
+
+func ExampleWatch() {
+	ctx, gaveUp := retry.Watch(context.Background())
+	_, _ = retry.Do(ctx, retry.NewStandard(), func(context.Context) (int, error) {
+		return 0, retry.Mark(errors.New("busy"), retry.Transient)
+	})
+	fmt.Println("tell our own caller not to retry:", gaveUp())
+	// Output: tell our own caller not to retry: true
 }
 
 func ExampleAfter() {

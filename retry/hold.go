@@ -78,6 +78,7 @@ func (c *Call) hold() {
 	c.holding.total += c.holding.latest
 
 	if c.ctx.Err() != nil {
+		c.r.gate.cancel(w)
 		c.abandon(contextEnd(c.ctx))
 		return
 	}
@@ -95,33 +96,25 @@ func (c *Call) hold() {
 	c.attempt.ready = true
 }
 
-// awaitTurn waits for up to limit, and returns once w is out of the gate's queue. A retry
-// that has its turn has paid again, unless it must queue for the tokens.
+// awaitTurn waits for up to limit. Unless the context ends, w is then out of the gate's queue.
+// A retry that has its turn has paid again, unless it must queue for the tokens.
 func (c *Call) awaitTurn(w heldRetry, limit time.Duration) (hasTurn bool) {
-	gate, timer := &c.r.gate, time.NewTimer(limit)
+	timer := time.NewTimer(limit)
 	defer timer.Stop()
-	for expired := false; !expired; {
+	for {
 		select {
-		case <-w.Woken():
 		case <-c.ctx.Done():
-		case <-timer.C:
-			expired = true
-		}
-		if c.ctx.Err() != nil {
-			gate.cancel(w)
 			return false
+		case <-timer.C:
+			return c.r.gate.leave(w)
+		case <-w.Woken():
 		}
-		if expired && !gate.leave(w) {
-			break
-		}
-		if err := c.pay(token.WithoutQueueing(c.ctx)); err == nil || errors.Is(err, token.MustQueue{}) {
+		err := c.pay(token.WithoutQueueing(c.ctx))
+		if err == nil || errors.Is(err, token.MustQueue{}) || c.ctx.Err() != nil {
 			return true
 		}
-		if !expired {
-			gate.rejoin(w)
-		}
+		c.r.gate.rejoin(w)
 	}
-	return false
 }
 
 // stayedDown reports whether other calls have shown that the held retry would fail.

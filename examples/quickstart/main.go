@@ -13,8 +13,10 @@ func main() {
 	r := retry.NewStandard() // one for each dependency, shared by all its calls
 	attempts := 0
 	answer, err := retry.Do(context.Background(), r, func(context.Context) (string, error) {
-		if attempts++; attempts < 3 {
-			return "", errors.New("connection reset by peer")
+		attempts++
+		if attempts < 3 {
+			// Network faults, 503s and throttles are retried. An unknown error is not, unless marked.
+			return "", retry.Mark(errors.New("not ready"), retry.Transient)
 		}
 		return "ok", nil
 	})

@@ -1,0 +1,88 @@
+package retry_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/retryquota/retryquota/retry"
+)
+
+func TestATimeoutDoesNotMultiplyLoops(t *testing.T) {
+	contextError := func(ctx context.Context) error { return ctx.Err() }
+	ownError := func(context.Context) error { return errFatal }
+	for _, tt := range []struct {
+		reason  string
+		latency time.Duration
+		cutOff  func(context.Context) error
+		want    int
+	}{
+		{"the inner loop has retried", 400 * ms, contextError, 3},
+		{"it has, and its client hides the context's error", 400 * ms, ownError, 3},
+		{"it has not, so the outer one retries", time.Hour, contextError, 3},
+		{"it has not, and its client hides the context's error", time.Hour, ownError, 3},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			outer := newRig(func(o *retry.StandardOptions) { o.AttemptTimeout = time.Second })
+			inner, attempts := newRig(func(o *retry.StandardOptions) { o.Backoff = every(ms) }), 0
+			_, err := retry.Do(t.Context(), outer.Standard, func(ctx context.Context) (int, error) {
+				return retry.Do(ctx, inner.Standard, func(ctx context.Context) (int, error) {
+					attempts++
+					select {
+					case <-time.After(tt.latency):
+						return 0, errBusy
+					case <-ctx.Done():
+						return 0, tt.cutOff(ctx)
+					}
+				})
+			})
+			if attempts != tt.want || err == nil {
+				t.Errorf("%s: %v after %d attempts, want %d", tt.reason, err, attempts, tt.want)
+			}
+		})
+	}
+}
+
+func TestStreamContextOutlivesTheAttempt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(func(o *retry.StandardOptions) { o.AttemptTimeout = time.Second })
+		call := r.Begin(t.Context())
+		ctx, cancel := call.StreamContext()
+		defer cancel()
+		<-ctx.Done()
+		if again, _ := call.Next(nil); !again || !errors.Is(r.events[0].Err, context.DeadlineExceeded) {
+			t.Fatalf("a stream that was cut off gave %+v", r.events)
+		}
+
+		ctx, cancel = call.StreamContext()
+		_, err := call.Next(nil)
+		time.Sleep(time.Hour)
+		before := ctx.Err()
+		cancel()
+		if err != nil || before != nil || ctx.Err() == nil {
+			t.Errorf("%v; the context's error is %v before cancel, and %v after", err, before, ctx.Err())
+		}
+	})
+}
+
+func TestWatch(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		outerCtx, outer := retry.Watch(t.Context())
+		innerCtx, inner := retry.Watch(outerCtx)
+		_, sibling := retry.Watch(outerCtx)
+		r := newRig()
+		_ = r.do(innerCtx, errBusy, nil)
+		_ = r.do(innerCtx, errBusy, errFatal)
+		call := r.Begin(innerCtx)
+		_ = call.Final(errBusy)
+		if inner() || outer() {
+			t.Fatal("a success, a fatal error or a request that cannot be repeated counts as giving up")
+		}
+		_ = r.do(innerCtx, errBusy)
+		if !inner() || !outer() || sibling() {
+			t.Errorf("inner %v, outer %v, sibling %v", inner(), outer(), sibling())
+		}
+	})
+}
