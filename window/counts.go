@@ -20,7 +20,7 @@ const maxBuckets = 20
 // The zero value is an unused key. It is not safe for concurrent use, and copies
 // share memory.
 type Counts struct {
-	// Most decisions need only these two, and a MemoryStore is as fast as Counts is small.
+	// Most decisions need only these two. Counts is kept small to reduce cache misses.
 	bucket int64  // the newest that has been seen
 	total  uint64 // in that one and the earlier ones, modulo 2^64
 

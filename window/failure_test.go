@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"runtime"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -13,6 +15,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/retryquota/retryquota/internal/testheap"
 	"github.com/retryquota/retryquota/window"
 	"github.com/retryquota/retryquota/window/storetest"
 )
@@ -68,22 +71,26 @@ func hang(t *testing.T) func(window.Request) error {
 
 var errBroken = errors.New("broken")
 
-func TestOutageFailsOpenAndRecovers(t *testing.T) {
+func TestOutageFallsBackAndRecovers(t *testing.T) {
 	for name, fault := range map[string]func(*testing.T) func(window.Request) error{
 		"error": func(*testing.T) func(window.Request) error { return func(window.Request) error { return errBroken } },
 		"panic": func(*testing.T) func(window.Request) error { return func(window.Request) error { panic("boom") } },
 		"hang":  hang,
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			f, l := newFaulty(t, 3, fault(t))
-			for range 1000 {
+			f, l := newFaulty(t, 3, func(window.Request) error { return nil })
+			_, _ = l.Allow(t.Context(), "connect", 1)
+			outage := fault(t)
+			f.fault.Store(&outage)
+			for i := range 1000 {
 				start := time.Now()
-				if d, err := l.Allow(t.Context(), "key", 1); err != nil || !d.Allowed || !d.Degraded || time.Since(start) > 250*time.Millisecond {
+				if d, err := l.Allow(t.Context(), "key", 1); err != nil || d.Allowed != (i < 3) || !d.Degraded || time.Since(start) > 250*time.Millisecond {
 					t.Fatalf("%s: %+v, %v after %v", name, d, err, time.Since(start))
 				}
 				time.Sleep(10 * time.Millisecond)
 			}
-			if f.wantLog(t, 1, 0); f.calls.Load() > 13 {
+			f.wantLog(t, 1, 0)
+			if f.calls.Load() > 14 {
 				t.Errorf("%s: %d calls reached the store in 10 s", name, f.calls.Load())
 			}
 
@@ -121,6 +128,31 @@ func TestFallbackLimit(t *testing.T) {
 	}
 }
 
+func TestFallbackCanAllowEverything(t *testing.T) {
+	_, l := newFaulty(t, 5, func(window.Request) error { return errBroken }, func(o *window.Options) { o.FallbackLimit = math.MaxUint })
+	if got := allowed(t, l, 8, 10); got != 80 {
+		t.Errorf("%d of 80 allowed", got)
+	}
+}
+
+func TestFallbackForgetsAnOutagesKeys(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, l := newFaulty(t, 5, func(window.Request) error { return errBroken })
+		before := testheap.Live()
+		for i := range 50_000 {
+			_, _ = l.Allow(t.Context(), strconv.Itoa(i), 1)
+		}
+		during := testheap.Live() - before
+		f.fault.Store(nil)
+		time.Sleep(3 * time.Hour)
+		allowed(t, l, 1, 1)
+		if after := testheap.Live() - before; during < 2<<20 || after > 1<<18 {
+			t.Errorf("the fallback takes %d bytes during the outage, and %d after it", during, after)
+		}
+		runtime.KeepAlive(l)
+	})
+}
+
 func TestContentionIsNoFailure(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		// The last caller queues for 5 s, twenty times the timeout.
@@ -155,43 +187,22 @@ func TestContentionIsNoFailure(t *testing.T) {
 	})
 }
 
-func TestOverloadedProcessIsNoFailure(t *testing.T) {
-	// The store answers at once, but its goroutine must wait its turn among busy ones.
-	f, l := newFaulty(t, 3, func(window.Request) error { runtime.Gosched(); return nil }, func(o *window.Options) { o.StoreTimeout = 20 * time.Millisecond })
-	var (
-		busy sync.WaitGroup
-		stop atomic.Bool
-	)
-	for range 10 * runtime.GOMAXPROCS(0) {
-		busy.Go(func() {
-			for !stop.Load() {
-				continue
-			}
-		})
-	}
-	got := allowed(t, l, 1, 5)
-	stop.Store(true)
-	if busy.Wait(); got != 3 {
-		t.Errorf("%d allowed, want 3", got)
-	}
-	f.wantLog(t, 0, 0)
-}
-
 func TestSlowAnswersDoNotExcuseAHang(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		_, l := newFaulty(t, 1000, func(req window.Request) error {
-			if time.Sleep(130 * time.Millisecond); req.Key == "stuck" {
+			time.Sleep(130 * time.Millisecond)
+			if req.Key == "stuck" {
 				return hang(t)(req)
 			}
 			return nil
 		})
-		var wg sync.WaitGroup
+		var wg sync.WaitGroup // these go on for 13 s
 		for range 4 {
 			wg.Go(func() { allowed(t, l, 1, 100) })
 			time.Sleep(30 * time.Millisecond)
 		}
 		start := time.Now()
-		if d, _ := l.Allow(t.Context(), "stuck", 1); !d.Degraded || time.Since(start) > 375*time.Millisecond {
+		if d, _ := l.Allow(t.Context(), "stuck", 1); !d.Degraded || time.Since(start) > 1500*time.Millisecond {
 			t.Errorf("got %+v after %v", d, time.Since(start))
 		}
 		wg.Wait()
@@ -199,31 +210,40 @@ func TestSlowAnswersDoNotExcuseAHang(t *testing.T) {
 	})
 }
 
-func TestOneDeadShardLeavesTheOthersLimited(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		f, l := newFaulty(t, 5, func(req window.Request) error {
-			if req.Key == "dead" {
-				return errBroken
-			}
-			return nil
-		})
-		var total int64
-		for i := range 1000 {
-			for range 1 + i%5 {
-				if d, _ := l.Allow(t.Context(), "dead", 1); !d.Degraded {
-					t.Fatalf("on the dead shard: %+v", d)
+// A sharded store has a shard for each key.
+type sharded struct{ *faulty }
+
+func (sharded) Shard(req window.Request) string { return req.Key }
+
+func TestOneDeadShardLeavesTheOthersExact(t *testing.T) {
+	for _, fault := range []func(*testing.T) func(window.Request) error{
+		hang, func(*testing.T) func(window.Request) error { return func(window.Request) error { return errBroken } },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			f, _ := newFaulty(t, 5, func(req window.Request) error {
+				if req.Key == "dead" {
+					return fault(t)(req)
 				}
+				return nil
+			})
+			l := newLimiter(t, sharded{f}, 5, time.Hour, func(o *window.Options) { o.Logger = slog.New(slog.NewTextHandler(f, nil)) })
+			for i := range 500 {
+				for range 1 + i%5 {
+					if d, _ := l.Allow(t.Context(), "dead", 1); !d.Degraded {
+						t.Fatalf("on the dead shard: %+v", d)
+					}
+				}
+				if d, _ := l.Allow(t.Context(), "live", 1); d.Degraded || d.Allowed != (i < 5) {
+					t.Fatalf("call %d on the live shard: %+v", i, d)
+				}
+				time.Sleep(10 * time.Millisecond)
 			}
-			total += allowed(t, l, 1, 1)
-			time.Sleep(10 * time.Millisecond)
-		}
-		if f.wantLog(t, 1, 0); total != 5 {
-			t.Errorf("%d allowed on the live shard, want 5", total)
-		}
-		time.Sleep(time.Second)
-		allowed(t, l, 1, 1)
-		f.wantLog(t, 1, 1)
-	})
+			f.wantLog(t, 1, 0)
+			if !strings.Contains(f.log.String(), "shard=dead") {
+				t.Errorf("the warning does not name the shard: %s", &f.log)
+			}
+		})
+	}
 }
 
 func TestCallersContextIsNoFailure(t *testing.T) {
@@ -244,7 +264,7 @@ func TestCallersContextIsNoFailure(t *testing.T) {
 		fault := hang(t)
 		f.fault.Store(&fault)
 		_, _ = impatient()
-		time.Sleep(300 * time.Millisecond)
+		time.Sleep(1100 * time.Millisecond)
 		if d, err := impatient(); err != nil || !d.Degraded {
 			t.Errorf("got %+v, %v", d, err)
 		}

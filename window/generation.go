@@ -24,7 +24,8 @@ func (s *slot) free() bool { return s.id[1] == 0 }
 func (g *generation) slotOf(id keyID) *slot {
 	i, _ := bits.Mul64(id[0], uint64(len(g.slots)))
 	for !g.slots[i].free() && g.slots[i].id != id {
-		if i++; i == uint64(len(g.slots)) {
+		i++
+		if i == uint64(len(g.slots)) {
 			i = 0
 		}
 	}
@@ -43,7 +44,8 @@ func (g *generation) find(id keyID) *Counts {
 
 // add gives id, which is new, a copy of counts, or empty ones if that is nil.
 func (g *generation) add(id keyID, counts *Counts) *Counts {
-	if g.used++; 5*g.used > 4*len(g.slots) {
+	g.used++
+	if 5*g.used > 4*len(g.slots) {
 		old := g.slots
 		g.slots = make([]slot, 2*g.used)
 		for _, s := range old {
@@ -53,7 +55,8 @@ func (g *generation) add(id keyID, counts *Counts) *Counts {
 		}
 	}
 	s := g.slotOf(id)
-	if s.id = id; counts != nil {
+	s.id = id
+	if counts != nil {
 		s.counts = *counts
 	}
 	return &s.counts

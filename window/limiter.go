@@ -10,19 +10,14 @@
 package window
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"math"
 	"reflect"
 	"time"
 
 	"github.com/retryquota/retryquota/budget"
-	"github.com/retryquota/retryquota/internal/guard"
-	"github.com/retryquota/retryquota/internal/pause"
-	"github.com/retryquota/retryquota/internal/saturate"
 )
 
 // Options configures a [Limiter]. Negative durations count as zero.
@@ -36,20 +31,22 @@ type Options struct {
 	// before a boundary can put nearly twice the limit into one span.
 	Weighted bool
 
-	// MaxWait is the longest that Wait and Do wait for room. The default is 60 s.
+	// MaxWait is the longest that Wait and Do wait for room. The default is 2 min, in
+	// which a full window of one minute empties under either rule.
 	MaxWait time.Duration
 
-	// Between tries, Wait pauses for at least PollInterval, plus up to MaxJitter.
-	// The defaults are 100 ms and 50 ms.
+	// After a refusal, the first of a key's waiters pauses for at least PollInterval, plus
+	// up to MaxJitter. The defaults are a 20th and a 40th of the window, and at most
+	// 100 ms and 50 ms.
 	PollInterval, MaxJitter time.Duration
 
-	// StoreTimeout is how long a silent store is waited for. A store that is still
-	// working through a queue of calls is not silent. The default is 250 ms, and 0
-	// waits without limit.
+	// StoreTimeout is how long a silent store is waited for, plus time to connect as in
+	// storeguard.New. A store that is still working through a queue of calls is not
+	// silent. The default is 250 ms, and 0 waits without limit.
 	StoreTimeout time.Duration
 
-	// FallbackLimit is this process's own limit while the store is down. The default,
-	// math.MaxUint, allows everything, and 0 refuses everything.
+	// FallbackLimit is this process's own limit while the store fails. The default is the
+	// limit itself. math.MaxUint allows everything, and 0 refuses everything.
 	FallbackLimit uint
 
 	// Logger gets one warning when the store starts to fail, and one line when it is back.
@@ -66,11 +63,11 @@ type Limiter struct {
 	opts Options
 	rule Request // without Key and Cost
 
-	store Store
-	guard *guard.Guard
-	// local is the store's table if that is a MemoryStore, which needs no guard,
-	// and otherwise the fallback.
-	local *table
+	store  Store
+	memory *table  // set if the store is a MemoryStore
+	remote *remote // set for any other store
+
+	lines lines
 }
 
 // New returns a Limiter that allows each key limit calls in any span of per, which is
@@ -83,11 +80,11 @@ func New(store Store, limit uint, per time.Duration, optFns ...func(*Options)) (
 		return nil, fmt.Errorf("window: per is %v, and must be above zero and at most ten years", per)
 	}
 	o := Options{
-		MaxWait:       time.Minute,
-		PollInterval:  100 * time.Millisecond,
-		MaxJitter:     50 * time.Millisecond,
+		MaxWait:       2 * time.Minute,
+		PollInterval:  min(per/20, 100*time.Millisecond),
+		MaxJitter:     min(per/40, 50*time.Millisecond),
 		StoreTimeout:  250 * time.Millisecond,
-		FallbackLimit: math.MaxUint,
+		FallbackLimit: limit,
 		Logger:        slog.Default(),
 	}
 	for _, fn := range optFns {
@@ -101,12 +98,9 @@ func New(store Store, limit uint, per time.Duration, optFns ...func(*Options)) (
 	switch store := store.(type) {
 	case nil:
 	case *MemoryStore:
-		l.local = store.table(l.rule)
+		l.memory = store.table(l.rule)
 	default:
-		l.guard = guard.New(max(o.StoreTimeout, 0), cmp.Or(o.Logger, slog.Default()))
-		if o.FallbackLimit != math.MaxUint {
-			l.local = NewMemoryStore().table(l.rule)
-		}
+		l.remote = newRemote(store, l.rule, o)
 	}
 	return l, nil
 }
@@ -123,88 +117,10 @@ func (l *Limiter) Allow(ctx context.Context, key string, cost uint) (Decision, e
 		return Decision{Allowed: true, Remaining: l.rule.Limit}, nil
 	case cost > l.rule.Limit:
 		return Decision{}, budget.ErrTooCostly
-	case l.guard == nil:
-		return l.local.take(key, l.rule.Limit, cost), nil
+	case l.memory != nil:
+		return l.memory.take(key, l.rule.Limit, cost), nil
 	}
-	return l.ask(ctx, key, cost)
-}
-
-// An answer is a healthy store's, which may still be an error.
-type answer struct {
-	decision Decision
-	err      error
-}
-
-func (l *Limiter) ask(ctx context.Context, key string, cost uint) (Decision, error) {
-	take := func(ctx context.Context) (answer, error) {
-		req := l.rule
-		req.Key, req.Cost = key, cost
-		d, err := l.store.Take(ctx, req)
-		if errors.Is(err, ErrContended) || errors.Is(err, budget.ErrTooCostly) {
-			return answer{err: err}, nil
-		}
-		return answer{decision: d}, err
-	}
-	const maxSpread = 20 * time.Millisecond
-	for began, spread := time.Now(), 100*time.Microsecond; ; spread = min(2*spread, maxSpread) {
-		a, err := guard.Call(ctx, l.guard, take)
-		switch {
-		case err != nil && ctx.Err() != nil:
-			return Decision{}, ctx.Err()
-		case err != nil:
-			return l.fallBack(key, cost), nil
-		case !errors.Is(a.err, ErrContended):
-			return a.decision, a.err
-		case l.opts.StoreTimeout > 0 && time.Since(began)+spread >= l.opts.StoreTimeout:
-			// The store is healthy, so failing open would break the limit for nothing.
-			return Decision{RetryAfter: maxSpread}, nil
-		}
-		if err := pause.For(ctx, pause.Jitter(spread)); err != nil {
-			return Decision{}, err
-		}
-	}
-}
-
-func (l *Limiter) fallBack(key string, cost uint) (d Decision) {
-	switch limit := l.opts.FallbackLimit; {
-	case limit == math.MaxUint:
-		d = Decision{Allowed: true, Remaining: l.rule.Limit}
-	case cost > limit: // only the store's return can help
-		d.RetryAfter = guard.ProbeInterval
-	default:
-		d = l.local.take(key, limit, cost)
-	}
-	d.Degraded = true
-	return d
-}
-
-// Wait takes cost from key's window when there is room. Waiters are in no order.
-//
-// As soon as it knows that the wait is longer than MaxWait, it fails with a
-// [budget.ExhaustedError]. If the wait would pass ctx's deadline, that error also
-// matches context.DeadlineExceeded. Its other errors are those of Allow.
-func (l *Limiter) Wait(ctx context.Context, key string, cost uint) error {
-	d, err := l.Allow(ctx, key, cost)
-	if d.Allowed || err != nil {
-		return err
-	}
-	for began := time.Now(); !d.Allowed && err == nil; d, err = l.Allow(ctx, key, cost) {
-		left := max(l.opts.MaxWait, 0) - time.Since(began)
-		if d.RetryAfter > left {
-			return budget.ExhaustedError{RetryAfter: d.RetryAfter}
-		}
-		if pause.Outlasts(ctx, d.RetryAfter) {
-			return fmt.Errorf("%w: %w", budget.ExhaustedError{RetryAfter: d.RetryAfter}, context.DeadlineExceeded)
-		}
-		wait := min(left, saturate.AddDuration(max(d.RetryAfter, l.opts.PollInterval, 0), pause.Jitter(l.opts.MaxJitter)))
-		if pause.Outlasts(ctx, wait) { // politeness must not cost the call
-			wait = d.RetryAfter
-		}
-		if err := pause.For(ctx, wait); err != nil {
-			return err
-		}
-	}
-	return err
+	return l.remote.take(ctx, key, cost)
 }
 
 // Do waits for room for one call, as Wait does, then runs op exactly once and returns

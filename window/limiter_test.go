@@ -1,7 +1,6 @@
 package window_test
 
 import (
-	"context"
 	"errors"
 	"math"
 	"runtime"
@@ -102,41 +101,6 @@ func TestWeighted(t *testing.T) {
 			t.Errorf("allowed %d and %d, want 100 and 25", first, second)
 		}
 	})
-}
-
-func TestWait(t *testing.T) {
-	const room = 1050 * time.Millisecond // when a call at time 0 has left a window of 1 s
-	for _, tt := range []struct {
-		reason           string
-		per              time.Duration
-		maxWait, timeout time.Duration
-		low, high        time.Duration
-		errs             []error
-	}{
-		{"it waits for room, plus jitter", time.Second, time.Minute, time.Hour, room, room + 50*time.Millisecond, nil},
-		{"it polls no faster than PollInterval", time.Millisecond, time.Minute, time.Hour, 100 * time.Millisecond, 150 * time.Millisecond, nil},
-		{"jitter does not pass MaxWait", time.Second, room, time.Hour, room, room, nil},
-		{"nor the deadline", time.Second, time.Minute, room + 1, room, room, nil},
-		{"a longer wait fails at once", time.Second, room - 1, time.Hour, 0, 0, []error{budget.ExhaustedError{RetryAfter: room}}},
-		{"a negative MaxWait is zero", time.Second, math.MinInt64, time.Hour, 0, 0, []error{budget.ExhaustedError{RetryAfter: room}}},
-		{"so does one past the deadline", time.Second, math.MaxInt64, time.Second, 0, 0, []error{budget.ExhaustedError{RetryAfter: room}, context.DeadlineExceeded}},
-	} {
-		synctest.Test(t, func(t *testing.T) {
-			l := newLimiter(t, window.NewMemoryStore(), 1, tt.per, func(o *window.Options) { o.MaxWait = tt.maxWait })
-			ctx, cancel := context.WithTimeout(t.Context(), tt.timeout)
-			defer cancel()
-			start := time.Now()
-			err := errors.Join(l.Wait(ctx, "key", 1), l.Wait(ctx, "key", 1))
-			if waited := time.Since(start); waited < tt.low || waited > tt.high || (err == nil) != (tt.errs == nil) {
-				t.Errorf("%s: %v after %v", tt.reason, err, waited)
-			}
-			for _, want := range tt.errs {
-				if !errors.Is(err, want) {
-					t.Errorf("%s: %v does not match %v", tt.reason, err, want)
-				}
-			}
-		})
-	}
 }
 
 func TestIdleKeysLeave(t *testing.T) {

@@ -74,12 +74,18 @@ func (s *MemoryStore) table(req Request) *table {
 	return t
 }
 
-func (t *table) take(key string, limit, cost uint) Decision {
-	s := t.store
+// tick returns the time in Unix nanoseconds, and drops idle keys if that is due.
+func (s *MemoryStore) tick() int64 {
 	now := s.startUnix + int64(time.Since(s.start))
 	if now >= s.nextSweep.Load() {
 		s.sweep(now)
 	}
+	return now
+}
+
+func (t *table) take(key string, limit, cost uint) Decision {
+	s := t.store
+	now := s.tick()
 	id := keyID{maphash.String(s.seeds[0], key), maphash.String(s.seeds[1], key) | 1}
 	sh := &t.shards[id[1]>>(64-shardBits)]
 	sh.mu.Lock()
@@ -116,7 +122,8 @@ func (t *table) sweep(now int64) {
 	for i := range t.shards {
 		sh := &t.shards[i]
 		sh.mu.Lock()
-		if sh.old, sh.young = sh.young, (generation{}); now-sh.lastUse >= t.ttl {
+		sh.old, sh.young = sh.young, generation{}
+		if now-sh.lastUse >= t.ttl {
 			sh.old = generation{}
 		}
 		sh.lastUse = max(sh.lastUse, now)

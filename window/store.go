@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/retryquota/retryquota/internal/guard"
+	"github.com/retryquota/retryquota/storeguard"
 )
 
 // A Store keeps the counts of a [Limiter]. To build one on any cache with an atomic
@@ -20,6 +20,24 @@ type Store interface {
 	Take(ctx context.Context, req Request) (Decision, error)
 }
 
+// A ShardedStore is a [Store] whose keys are on several servers. A [Limiter] then tells
+// their failures apart, and keys on the healthy ones stay exact.
+type ShardedStore interface {
+	Store
+
+	// Shard names the server that holds req's key, and does not block. The name is logged.
+	Shard(req Request) string
+}
+
+// A CooperativeStore is a [Store] whose Take does not overrun its context, and follows the
+// call's [storeguard.Call]. A [Limiter] then needs no goroutine to wait for it.
+type CooperativeStore interface {
+	Store
+
+	// Cooperative makes that promise, and is never called.
+	Cooperative()
+}
+
 var (
 	// ErrContended is for a Store whose update lost a race, and changed nothing.
 	// The Limiter asks again, and refuses the call if that goes on for StoreTimeout.
@@ -27,7 +45,7 @@ var (
 
 	// ErrForeignData is for a Store that finds something else under one of its keys,
 	// and leaves it alone. The Limiter warns, and falls back for that key only.
-	ErrForeignData = guard.ErrForeignData
+	ErrForeignData = storeguard.ErrForeignData
 )
 
 // A Request asks for room in a window. Limit and Per are above zero, and Cost is at

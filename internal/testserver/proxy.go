@@ -1,14 +1,15 @@
 package testserver
 
 import (
-	"io"
+	"context"
 	"net"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 )
 
-// A Proxy passes connections on to a server, and can lose its replies.
+// A Proxy passes connections on to a server. It can be slow, and can lose replies.
 type Proxy struct {
 	Addr string
 
@@ -20,12 +21,21 @@ type Proxy struct {
 
 	// Replies counts reads from the server, which are round trips if replies are small.
 	Replies atomic.Int64
+
+	// Connections counts those that are open.
+	Connections atomic.Int64
+
+	roundTrip    time.Duration
+	stalledUntil atomic.Int64 // in Unix nanoseconds
 }
 
 // NewProxy starts a Proxy to the server at addr, which ends with the test.
-func NewProxy(tb testing.TB, addr string) *Proxy {
+func NewProxy(tb testing.TB, addr string) *Proxy { return NewSlowProxy(tb, addr, 0) }
+
+// NewSlowProxy is NewProxy over a link that adds roundTrip to each exchange, and to connecting.
+func NewSlowProxy(tb testing.TB, addr string, roundTrip time.Duration) *Proxy {
 	l := listen(tb)
-	p := &Proxy{Addr: l.Addr().String()}
+	p := &Proxy{Addr: l.Addr().String(), roundTrip: roundTrip}
 	var wg sync.WaitGroup
 	wg.Go(func() {
 		for {
@@ -33,7 +43,7 @@ func NewProxy(tb testing.TB, addr string) *Proxy {
 			if err != nil {
 				return
 			}
-			wg.Go(func() { p.serve(tb, client, addr) })
+			wg.Go(func() { p.serve(tb.Context(), client, addr) })
 		}
 	})
 	tb.Cleanup(func() {
@@ -43,37 +53,63 @@ func NewProxy(tb testing.TB, addr string) *Proxy {
 	return p
 }
 
-func (p *Proxy) serve(tb testing.TB, client net.Conn, addr string) {
+// Stall holds up everything in both directions, for d from now. 0 ends that.
+func (p *Proxy) Stall(d time.Duration) { p.stalledUntil.Store(time.Now().Add(d).UnixNano()) }
+
+func (p *Proxy) serve(ctx context.Context, client net.Conn, addr string) {
+	p.Connections.Add(1)
+	defer p.Connections.Add(-1)
 	defer client.Close()
+	time.Sleep(p.roundTrip)
 	server, err := net.Dial("tcp", addr)
 	if err != nil {
 		return
 	}
 	defer server.Close()
-	ended := make(chan struct{}, 2)
-	go func() {
-		_, _ = io.Copy(server, client)
-		ended <- struct{}{}
-	}()
-	go func() {
-		p.copyReplies(client, server)
-		ended <- struct{}{}
-	}()
-	select {
-	case <-ended:
-	case <-tb.Context().Done():
-	}
+	ctx, end := context.WithCancel(ctx)
+	defer end()
+	go p.carry(server, client, end, func() (pass, cut bool) { return true, false })
+	go p.carry(client, server, end, p.judgeReply)
+	<-ctx.Done()
 }
 
-func (p *Proxy) copyReplies(client, server net.Conn) {
-	buf := make([]byte, 64<<10)
-	for {
-		n, err := server.Read(buf)
-		if err != nil || useOne(&p.CutReplies) {
+func (p *Proxy) judgeReply() (pass, cut bool) {
+	if useOne(&p.CutReplies) {
+		return false, true
+	}
+	p.Replies.Add(1)
+	return !useOne(&p.MuteReplies), false
+}
+
+// carry copies what judge lets pass, half a round trip late, and calls end after the last.
+func (p *Proxy) carry(to, from net.Conn, end func(), judge func() (pass, cut bool)) {
+	type packet struct {
+		data []byte
+		due  time.Time
+	}
+	underWay := make(chan packet, 256)
+	defer close(underWay)
+	go func() {
+		defer end()
+		for next := range underWay {
+			time.Sleep(time.Until(next.due))
+			for time.Now().UnixNano() < p.stalledUntil.Load() {
+				time.Sleep(10 * time.Millisecond)
+			}
+			_, _ = to.Write(next.data)
+		}
+	}()
+	for buf := make([]byte, 64<<10); ; {
+		n, err := from.Read(buf)
+		if err != nil {
 			return
 		}
-		if p.Replies.Add(1); !useOne(&p.MuteReplies) {
-			_, _ = client.Write(buf[:n])
+		pass, cut := judge()
+		if cut {
+			return
+		}
+		if pass {
+			underWay <- packet{append([]byte(nil), buf[:n]...), time.Now().Add(p.roundTrip / 2)}
 		}
 	}
 }

@@ -13,7 +13,7 @@ import (
 
 func ExampleStore() {
 	client := memcache.New("localhost:11211")
-	client.MaxIdleConns = 32
+	client.MaxIdleConns = 20
 	limiter, err := window.New(memcachestore.New(client), 100, time.Minute)
 	if err != nil {
 		panic(err)

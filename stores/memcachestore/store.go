@@ -1,135 +1,141 @@
 // Package memcachestore shares a sliding window between processes, through Memcached.
 //
-// A decision reads the counts and, if it allows, writes them back by compare-and-swap.
-// It therefore never admits more than the limit, unless Memcached evicts the key or
-// restarts, or the processes' clocks disagree: Memcached has no clock to lend.
+// Each bucket of a window is a counter. A decision reads them, adds what fits to the newest,
+// and takes back what the sum then shows to be too much. It therefore never admits more
+// than the limit, unless Memcached evicts a counter or restarts, or the processes' clocks
+// disagree: Memcached has no clock to lend.
 package memcachestore
 
 import (
 	"context"
-	"errors"
-	"hash/maphash"
-	"io"
-	"math"
-	"syscall"
+	"slices"
 	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
 
+	"github.com/retryquota/retryquota/budget"
 	"github.com/retryquota/retryquota/stores/internal/batch"
 	"github.com/retryquota/retryquota/stores/internal/windowkey"
 	"github.com/retryquota/retryquota/window"
 )
 
 // A Store is a [window.Store] on Memcached. It is safe for concurrent use.
+//
+// Limits above 2^53-1 count as that. A key's counters are spread over all the client's
+// servers, so the failure of any of them is a failure of the Store.
 type Store struct {
 	client *memcache.Client
-	seed   maphash.Seed
-
-	// A key always takes the same lane, so callers in one process share a write
-	// instead of racing for it.
-	lanes [32]batch.Queue[string, window.Request, window.Decision]
+	queue  batch.Queue[string, window.Request, window.Decision]
 }
 
-type group = batch.Group[string, window.Request, window.Decision]
+type flight = batch.Flight[string, window.Request, window.Decision]
 
-// New returns a Store that uses client. It has up to 32 requests under way to each
-// server, so set the client's MaxIdleConns to 32 if many keys are in use at once.
+// minConnections lets 50 processes share a server with Memcached's default of 1,024.
+const minConnections = 20
+
+// New returns a Store that uses client. It decides up to 20 keys at once, each on a
+// connection of its own, or as many as the client's MaxIdleConns if that is more. Set that
+// to at least 20, or the client keeps reconnecting.
 func New(client *memcache.Client) *Store {
-	s := &Store{client: client, seed: maphash.MakeSeed()}
-	for i := range s.lanes {
-		// A flight's writes go one by one, and its callers wait for them all.
-		s.lanes[i].MaxKeys, s.lanes[i].Send = 8, s.send
-	}
+	s := &Store{client: client}
+	// gomemcache cannot pipeline, so keys would gain nothing from sharing a flight.
+	s.queue.MaxKeys, s.queue.MaxFlights, s.queue.Send = 1, max(client.MaxIdleConns, minConnections), s.send
 	return s
 }
 
 // Take implements [window.Store].
 func (s *Store) Take(ctx context.Context, req window.Request) (window.Decision, error) {
-	key := windowkey.Of(req)
-	return s.lanes[maphash.String(s.seed, key)%uint64(len(s.lanes))].Do(ctx, key, req)
+	req.Limit = uint(min(uint64(req.Limit), windowkey.MaxCount))
+	if req.Cost > req.Limit {
+		return window.Decision{}, budget.ErrTooCostly
+	}
+	return s.queue.Do(ctx, windowkey.Of(req), req)
 }
 
-func (s *Store) send(ctx context.Context, groups []*group) {
-	items, err := s.read(groups)
-	// gomemcache learns that an idle connection has died only by using it.
-	for range max(s.client.MaxIdleConns, memcache.DefaultMaxIdleConns) {
-		if !isDeadConnection(err) {
-			break
+// Cooperative implements [window.CooperativeStore].
+func (*Store) Cooperative() {}
+
+func (s *Store) send(ctx context.Context, f *flight) {
+	g := f.Groups[0]
+	g.Results, g.Err = decide(ctx, newCounters(s.client, g.Key, g.Jobs[0], f.Heard), g.Jobs)
+}
+
+// decide answers reqs, which are for one key, in order.
+func decide(ctx context.Context, c *counters, reqs []window.Request) ([]window.Decision, error) {
+	tally, err := c.read(c.bucket + 1)
+	if err != nil {
+		return nil, err
+	}
+	decisions := slices.Repeat([]window.Decision{{Allowed: true}}, len(reqs))
+	wanted := admit(c.counts(tally, reqs), c.now, reqs, decisions)
+	if wanted == 0 || ctx.Err() != nil {
+		return decisions, ctx.Err()
+	}
+
+	// The counter's answer puts this write in order with all others to the same bucket.
+	total, err := c.add(wanted, tally.exists)
+	if err != nil {
+		return nil, err
+	}
+	switch written := time.Now(); c.overlap(written) {
+	case tooLate:
+		c.subtract(wanted)
+		return nil, window.ErrContended
+	case possible:
+		tally, err = c.read(c.bucketAt(written) + 1)
+		if err != nil {
+			return nil, err
 		}
-		items, err = s.read(groups)
 	}
-	for _, g := range groups {
-		switch item := items[g.Key]; {
-		case ctx.Err() != nil:
-			g.Err = ctx.Err()
-		case err == nil || item != nil:
-			g.Err = s.decide(g, item)
-		case len(groups) > 1: // it may be a new key, on a server that did answer
-			s.send(ctx, []*group{g})
-		default:
-			g.Err = err
+	tally.own = total - min(wanted, total)
+	granted := admit(c.counts(tally, reqs), c.now, reqs, decisions)
+	if granted < wanted {
+		c.subtract(wanted - granted)
+	}
+	return decisions, nil
+}
+
+// admit decides again those of reqs that are allowed so far, and returns the cost of those
+// that still are.
+func admit(counts *window.Counts, now time.Time, reqs []window.Request, decisions []window.Decision) (cost uint64) {
+	for i, req := range reqs {
+		if decisions[i].Allowed {
+			decisions[i] = counts.Take(req, now)
+		}
+		if decisions[i].Allowed {
+			cost += uint64(req.Cost)
 		}
 	}
+	return cost
 }
 
-func isDeadConnection(err error) bool {
-	return errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
-}
+// An overlap says whether a write may have crossed with one to a neighbouring bucket, which
+// the counter's answer would not show. If both writers read again afterwards, at least one
+// sees the other. That costs a round trip, so in wide buckets only writers near an edge do it.
+type overlap int
 
-func (s *Store) read(groups []*group) (map[string]*memcache.Item, error) {
-	if len(groups) == 1 { // GetMulti would start a goroutine
-		item, err := s.client.Get(groups[0].Key)
-		if errors.Is(err, memcache.ErrCacheMiss) {
-			return nil, nil
-		}
-		return map[string]*memcache.Item{groups[0].Key: item}, err
-	}
-	keys := make([]string, len(groups))
-	for i, g := range groups {
-		keys[i] = g.Key
-	}
-	return s.client.GetMulti(keys)
-}
+const (
+	impossible overlap = iota
+	possible
+	tooLate // writers to the next bucket no longer look out for it
+)
 
-// decide answers g's requests from item, which is nil for a new key, and saves it.
-func (s *Store) decide(g *group, item *memcache.Item) error {
-	var counts window.Counts
-	save := s.client.CompareAndSwap
+const (
+	edge       = 250 * time.Millisecond
+	wideBucket = 8 * edge
+)
+
+// overlap judges a write that was answered at the given time.
+func (c *counters) overlap(written time.Time) overlap {
+	start := c.startOf(c.bucket)
+	end := start.Add(c.width)
 	switch {
-	case item == nil:
-		item, save = &memcache.Item{Key: g.Key}, s.client.Add
-	case counts.UnmarshalText(item.Value) != nil:
-		return windowkey.Foreign(g.Key)
-	case item.CasID == 0:
-		return errors.New("memcachestore: the server has compare-and-swap turned off, by its option -C")
+	case c.width < wideBucket:
+		return possible
+	case written.Sub(end) >= edge:
+		return tooLate
+	case c.now.Sub(start) < edge || !written.Before(end):
+		return possible
 	}
-
-	now, changed := time.Now(), false
-	g.Results = make([]window.Decision, len(g.Jobs))
-	for i, req := range g.Jobs {
-		g.Results[i] = counts.Take(req, now)
-		changed = changed || g.Results[i].Allowed && req.Cost > 0
-	}
-	if !changed {
-		return nil
-	}
-
-	item.Value, _ = counts.MarshalText()
-	item.Expiration = expiration(now, g.Jobs[0].TTL())
-	err := save(item)
-	if errors.Is(err, memcache.ErrCASConflict) || errors.Is(err, memcache.ErrNotStored) || errors.Is(err, memcache.ErrCacheMiss) {
-		return window.ErrContended
-	}
-	return err
-}
-
-// expiration returns what makes Memcached keep a key for at least ttl.
-func expiration(now time.Time, ttl time.Duration) int32 {
-	// One second for rounding up, and one because Memcached's clock ticks in seconds.
-	seconds := int64(ttl/time.Second) + 2
-	if seconds > 30*24*60*60 { // Memcached reads this as a date
-		seconds += now.Unix()
-	}
-	return int32(min(seconds, math.MaxInt32))
+	return impossible
 }

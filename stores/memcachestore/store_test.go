@@ -2,10 +2,12 @@ package memcachestore_test
 
 import (
 	"bufio"
+	"bytes"
+	"context"
+	"crypto/sha256"
 	"fmt"
 	"net"
 	"strconv"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -23,13 +25,90 @@ import (
 // connect returns a client that would wait far longer than a limiter does.
 func connect(t *testing.T, addrs ...string) *memcache.Client {
 	client := memcache.New(addrs...)
-	client.Timeout, client.MaxIdleConns = 5*time.Second, 32
+	client.Timeout, client.MaxIdleConns = 5*time.Second, 20
 	t.Cleanup(func() { _ = client.Close() })
 	return client
 }
 
 func TestStore(t *testing.T) {
 	storetest.Run(t, memcachestore.New(connect(t, testserver.Memcached(t).Addr, testserver.Memcached(t).Addr)))
+}
+
+func TestOverLinks(t *testing.T) {
+	addr := testserver.Memcached(t).Addr
+	storecheck.OverLinks(t, func(t *testing.T, link storecheck.Link) window.Store {
+		return memcachestore.New(connect(t, link.Proxies[addr].Addr))
+	}, addr)
+}
+
+func TestBusyKeyFarBelowItsLimit(t *testing.T) {
+	proxy := testserver.NewSlowProxy(t, testserver.Memcached(t).Addr, 5*time.Millisecond)
+	var wg sync.WaitGroup
+	for range 20 {
+		l, _ := storecheck.Limiter(t, memcachestore.New(connect(t, proxy.Addr)), 1_000_000, storecheck.Patient)
+		wg.Go(func() {
+			if allowed, degraded := storecheck.Flood(t, l, "key", 2, 20); allowed != 40 || degraded != 0 {
+				t.Errorf("of 40 calls, %d were allowed and %d degraded", allowed, degraded)
+			}
+		})
+	}
+	wg.Wait()
+}
+
+// Each write here crosses several buckets' edges on its way.
+func TestWritersToDifferentBucketsSeeEachOther(t *testing.T) {
+	const per = 400 * time.Millisecond
+	proxy := testserver.NewSlowProxy(t, testserver.Memcached(t).Addr, 50*time.Millisecond)
+	var (
+		wg   sync.WaitGroup
+		mu   sync.Mutex
+		done [][2]time.Time // when each call that was allowed began and ended
+	)
+	for i := range 8 {
+		store := memcachestore.New(connect(t, proxy.Addr))
+		wg.Go(func() {
+			time.Sleep(time.Duration(i) * 15 * time.Millisecond)
+			for range 10 {
+				began := time.Now()
+				if d, _ := store.Take(t.Context(), window.Request{Cost: 1, Limit: 2, Per: per}); d.Allowed {
+					mu.Lock()
+					done = append(done, [2]time.Time{began, time.Now()})
+					mu.Unlock()
+				}
+			}
+		})
+	}
+	wg.Wait()
+	for _, first := range done {
+		inSpan := 0
+		for _, call := range done {
+			if !call[0].Before(first[0]) && call[1].Sub(first[0]) <= per {
+				inSpan++
+			}
+		}
+		if inSpan > 2 {
+			t.Errorf("%d were allowed within one window, at a limit of 2", inSpan)
+		}
+	}
+	if len(done) == 0 {
+		t.Error("none was allowed")
+	}
+}
+
+func TestFortyProcessesFitTheDefaultConnections(t *testing.T) {
+	proxy := testserver.NewSlowProxy(t, testserver.Memcached(t).Addr, 5*time.Millisecond)
+	for process := range 40 {
+		l, log := storecheck.Limiter(t, memcachestore.New(connect(t, proxy.Addr)), 1000, storecheck.Patient)
+		var wg sync.WaitGroup
+		for i := range 40 {
+			wg.Go(func() { storecheck.Flood(t, l, strconv.Itoa(i), 1, 1) })
+		}
+		wg.Wait()
+		log.Want(t, 0, 0)
+		if n := proxy.Connections.Load(); n > int64(process+1)*20 {
+			t.Fatalf("%d processes have %d connections", process+1, n)
+		}
+	}
 }
 
 func TestEightProcesses(t *testing.T) {
@@ -60,57 +139,73 @@ func TestRestartBetweenCallsIsNoFailure(t *testing.T) {
 	log.Want(t, 0, 0)
 }
 
-func TestServerWithoutCompareAndSwapIsNamed(t *testing.T) {
-	l, log := storecheck.Limiter(t, memcachestore.New(connect(t, testserver.Memcached(t, "-C").Addr)), 5, storecheck.Patient)
-	if _, degraded := storecheck.Flood(t, l, "key", 1, 2); degraded != 1 || !strings.Contains(log.String(), "-C") {
-		t.Errorf("%d calls were degraded, with the log %s", degraded, log)
-	}
-}
-
-func TestDeadServerSparesTheKeysOfAnother(t *testing.T) {
-	var servers memcache.ServerList
+func TestAnyDeadServerMeansTheFallback(t *testing.T) {
 	live, dead := testserver.Memcached(t), testserver.Memcached(t)
-	if err := servers.SetServers(live.Addr, dead.Addr); err != nil {
-		t.Fatal(err)
-	}
 	dead.Kill()
-	store := memcachestore.New(connect(t, live.Addr, dead.Addr))
-	var wg sync.WaitGroup
-	for i := range 300 {
-		wg.Go(func() {
-			req := window.Request{Key: strconv.Itoa(i), Cost: 1, Limit: 1, Per: time.Hour}
-			home, _ := servers.PickServer(windowkey.Of(req))
-			if d, err := store.Take(t.Context(), req); d.Allowed != (home.String() == live.Addr) || d.Allowed != (err == nil) {
-				t.Errorf("a key on %v: %+v, %v", home, d, err)
-			}
-		})
+	l, _ := storecheck.Limiter(t, memcachestore.New(connect(t, live.Addr, dead.Addr)), 5, storecheck.Patient)
+	if allowed, degraded := storecheck.Flood(t, l, "key", 4, 4); allowed != 5 || degraded != 16 {
+		t.Errorf("%d were allowed and %d degraded", allowed, degraded)
 	}
-	wg.Wait()
 }
 
 func TestRoundTrips(t *testing.T) {
 	proxy := testserver.NewProxy(t, testserver.Memcached(t).Addr)
-	l, _ := storecheck.Limiter(t, memcachestore.New(connect(t, proxy.Addr)), 10, storecheck.Patient)
-	if storecheck.Flood(t, l, "key", 1, 15); proxy.Replies.Load() != 2*10+5 {
+	store := memcachestore.New(connect(t, proxy.Addr))
+	for range 15 { // in buckets of 18 days, whose edges are far
+		if _, err := store.Take(t.Context(), window.Request{Cost: 1, Limit: 10, Per: 365 * 24 * time.Hour}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if proxy.Replies.Load() != 2*10+5 {
 		t.Errorf("10 admissions and 5 refusals took %d round trips", proxy.Replies.Load())
 	}
 }
 
-func TestLostReply(t *testing.T) {
+// A connection that is cut with the reply to a write, which cannot be sent again.
+func TestLostWriteCountsOnce(t *testing.T) {
+	proxy := testserver.NewProxy(t, testserver.Memcached(t).Addr)
+	client := connect(t, proxy.Addr)
+	client.DialContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+		return cutsOnAdd{conn, proxy}, err
+	}
+	l, _ := storecheck.Limiter(t, memcachestore.New(client), 100, storecheck.Patient)
+	if allowed, degraded := storecheck.Flood(t, l, "key", 1, 110); allowed != 100 || degraded != 1 {
+		t.Errorf("%d were allowed and %d degraded, want 100 and 1", allowed, degraded)
+	}
+}
+
+type cutsOnAdd struct {
+	net.Conn
+	proxy *testserver.Proxy
+}
+
+func (c cutsOnAdd) Write(command []byte) (int, error) {
+	if bytes.HasPrefix(command, []byte("add ")) {
+		c.proxy.CutReplies.Store(1)
+	}
+	return c.Conn.Write(command)
+}
+
+func TestSilentConnectionIsLeftBehind(t *testing.T) {
 	storecheck.NoLeaks(t)
 	proxy := testserver.NewProxy(t, testserver.Memcached(t).Addr)
 	l, _ := storecheck.Limiter(t, memcachestore.New(connect(t, proxy.Addr)), 5)
-	proxy.CutReplies.Store(1)
-	if allowed, degraded := storecheck.Flood(t, l, "key", 1, 10); allowed != 5 || degraded != 0 {
-		t.Errorf("after a cut reply, %d were allowed and %d degraded", allowed, degraded)
-	}
+	storecheck.AwaitRecovery(t, l)
 	proxy.MuteReplies.Store(1)
 	storecheck.Promptly(t, func() {
 		if _, degraded := storecheck.Flood(t, l, "key", 1, 1); degraded != 1 {
 			t.Error("a call without an answer was not degraded")
 		}
+		storecheck.AwaitRecovery(t, l)
 	})
-	storecheck.AwaitRecovery(t, l)
+}
+
+// counterKey is where format 2 has the bucket of now.
+func counterKey(req window.Request) string {
+	_, width := req.Buckets()
+	sum := sha256.Sum256([]byte(windowkey.Of(req)))
+	return fmt.Sprintf("retryquota:2:%x:%d", sum[:16], time.Now().UnixNano()/int64(width))
 }
 
 func TestKeysExpireAfterTheirWindow(t *testing.T) {
@@ -122,13 +217,13 @@ func TestKeysExpireAfterTheirWindow(t *testing.T) {
 	}
 	defer conn.Close()
 	replies := bufio.NewReader(conn)
-	for _, per := range []time.Duration{time.Millisecond, 28 * 24 * time.Hour, 29 * 24 * time.Hour, 365 * 24 * time.Hour} {
+	for _, per := range []time.Duration{24 * time.Hour, 28 * 24 * time.Hour, 29 * 24 * time.Hour, 365 * 24 * time.Hour} {
 		req := window.Request{Cost: 1, Limit: 1, Per: per}
 		if _, err := store.Take(t.Context(), req); err != nil {
 			t.Fatal(err)
 		}
 		var seconds time.Duration
-		fmt.Fprintf(conn, "mg %s t\r\n", windowkey.Of(req))
+		fmt.Fprintf(conn, "mg %s t\r\n", counterKey(req))
 		line, _ := replies.ReadString('\n')
 		if _, err := fmt.Sscanf(line, "HD t%d", &seconds); err != nil || seconds*time.Second < req.TTL() || seconds*time.Second > req.TTL()+5*time.Second {
 			t.Errorf("a key for %v: %q, want about %v", per, line, req.TTL())
@@ -136,18 +231,40 @@ func TestKeysExpireAfterTheirWindow(t *testing.T) {
 	}
 }
 
-func TestStoredValues(t *testing.T) {
-	client := connect(t, testserver.Memcached(t).Addr)
-	set := func(value string) {
-		if err := client.Set(&memcache.Item{Key: storecheck.TakenKey, Value: []byte(value)}); err != nil {
+func setter(t *testing.T, client *memcache.Client) func(key, value string) {
+	return func(key, value string) {
+		if err := client.Set(&memcache.Item{Key: key, Value: []byte(value)}); err != nil {
 			t.Fatal(err)
 		}
 	}
-	set("precious")
-	storecheck.ForeignKey(t, memcachestore.New(client))
-	if item, err := client.Get(storecheck.TakenKey); err != nil || string(item.Value) != "precious" {
-		t.Errorf("someone else's data became %v, %v", item, err)
+}
+
+func TestForeignDataIsLeftAlone(t *testing.T) {
+	for _, key := range []string{storecheck.TakenKey, counterKey(window.Request{Key: "taken", Per: time.Hour})} {
+		client := connect(t, testserver.Memcached(t).Addr)
+		setter(t, client)(key, "precious")
+		storecheck.ForeignKey(t, memcachestore.New(client), key)
+		if item, err := client.Get(key); err != nil || string(item.Value) != "precious" {
+			t.Errorf("someone else's data became %v, %v", item, err)
+		}
 	}
-	set(storecheck.StoredValue())
-	storecheck.OpensStoredValue(t, memcachestore.New(client))
+}
+
+func TestFormat1(t *testing.T) {
+	client := connect(t, testserver.Memcached(t).Addr)
+	storecheck.OpensFormat1(t, memcachestore.New(client), setter(t, client))
+}
+
+// This is the stored format: what it pins must stay readable.
+func TestFormat2(t *testing.T) {
+	client := connect(t, testserver.Memcached(t).Addr)
+	const prefix = "retryquota:2:c8eb82e87393e4cedae4ab62285b0b8e:"
+	bucket := time.Now().Unix() / 180
+	for age, value := range map[int64]string{0: "3", 5: "4  ", 21: "50"} {
+		setter(t, client)(fmt.Sprint(prefix, bucket-age), value)
+	}
+	l, _ := storecheck.Limiter(t, memcachestore.New(client), 10, storecheck.Patient)
+	if allowed, degraded := storecheck.Flood(t, l, "taken", 1, 10); allowed != 3 || degraded != 0 {
+		t.Errorf("%d were allowed and %d degraded, want 3 and 0", allowed, degraded)
+	}
 }

@@ -3,8 +3,9 @@ package redisstore
 import (
 	"context"
 	"crypto/rand"
-	_ "embed"
+	"errors"
 	"fmt"
+	"math"
 	"net/url"
 	"sync"
 	"sync/atomic"
@@ -12,16 +13,10 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/retryquota/retryquota/internal/saturate"
 	"github.com/retryquota/retryquota/ratelimit"
 	"github.com/retryquota/retryquota/stores/internal/batch"
 	"github.com/retryquota/retryquota/stores/internal/windowkey"
 )
-
-//go:embed quota.lua
-var quotaSource string
-
-var quotaScript = redis.NewScript(quotaSource)
 
 const (
 	// maxAmount keeps the script's sums exact.
@@ -36,22 +31,27 @@ const (
 
 // A ledger is one process's dealings with the quota on the server.
 //
-// Calls and credits are numbered, and the server keeps a receipt of the latest. One
-// that is sent twice, by go-redis or after a timeout, is therefore applied once.
+// Calls and credits are numbered, and the server keeps a receipt of the latest. One that
+// is sent twice, by go-redis or after a timeout, is therefore applied once. And when an
+// answer is lost, the next call gets back the tokens that nobody was given.
 type ledger struct {
 	client   redis.UniversalClient
 	keys     []string // the quota and the receipt
 	settings []any    // the script's first arguments
 
+	// refund takes the tokens of claims that were granted after their callers had left.
+	refund func(tokens uint64)
+
 	deposits, refunds atomic.Uint64 // not sent yet
 	balance, capacity atomic.Uint64 // as last seen
 
 	// Calls overlap only when the earlier one has been given up.
-	queue batch.Queue[struct{}, *claim, struct{}]
-	calls atomic.Uint64
+	queue batch.Queue[struct{}, []*claim, struct{}]
 
-	mu     sync.Mutex
-	credit credit
+	mu       sync.Mutex
+	credit   credit
+	calls    uint64 // the number of the latest
+	answered uint64 // the number of the latest whose answer was used
 }
 
 // A credit is deposits and refunds on their way. It is sent unchanged until the server
@@ -71,12 +71,9 @@ type claim struct {
 	settled   atomic.Bool
 	granted   bool
 	available uint
-	probe     bool // reach the server even if there is nothing to send
 }
 
-type claimGroup = batch.Group[struct{}, *claim, struct{}]
-
-func newLedger(client redis.UniversalClient, name string, o ratelimit.ElasticOptions) *ledger {
+func newLedger(client redis.UniversalClient, name string, o ratelimit.ElasticOptions, refund func(uint64)) *ledger {
 	// The braces put both keys in one Cluster slot.
 	key := "retryquota:1:{quota:" + url.QueryEscape(name) + "}"
 	tokens, window, trickle := min(uint64(o.Tokens), maxAmount), max(o.Window, 0), max(o.Trickle, 0)
@@ -84,7 +81,7 @@ func newLedger(client redis.UniversalClient, name string, o ratelimit.ElasticOpt
 	// A key that expires comes back full, so it lives until time would have filled it.
 	life := maxQuotaLife
 	if trickle > 0 {
-		refill := saturate.Duration(saturate.Mul(tokens, uint64(trickle)))
+		refill := time.Duration(min(float64(tokens)*float64(trickle), float64(maxQuotaLife)))
 		life = min(max(refill, window, minQuotaLife), maxQuotaLife)
 		trickle = max(trickle, time.Microsecond)
 	}
@@ -92,35 +89,40 @@ func newLedger(client redis.UniversalClient, name string, o ratelimit.ElasticOpt
 		client:   client,
 		keys:     []string{key, key + ":" + rand.Text()},
 		settings: []any{tokens, (window / 10).Microseconds(), trickle.Microseconds(), life.Milliseconds(), receiptLife.Milliseconds()},
+		refund:   refund,
 	}
 	l.balance.Store(tokens)
 	l.capacity.Store(tokens)
-	l.queue.MaxKeys, l.queue.Send = 1, l.send
+	l.queue.MaxKeys, l.queue.MaxFlights, l.queue.Send = 1, 1, l.send
 	return l
 }
 
-// submit has c answered, and sends all the credit that there is along with it.
-func (l *ledger) submit(ctx context.Context, c *claim) (struct{}, error) {
-	return l.queue.Do(ctx, struct{}{}, c)
+// submit has claims answered in order, and sends all the credit that there is before them.
+func (l *ledger) submit(ctx context.Context, claims ...*claim) (struct{}, error) {
+	return l.queue.Do(ctx, struct{}{}, claims)
 }
 
-func (l *ledger) send(ctx context.Context, groups []*claimGroup) {
-	g := groups[0]
+func (l *ledger) send(ctx context.Context, f *batch.Flight[struct{}, []*claim, struct{}]) {
+	g := f.Groups[0]
 	g.Results = make([]struct{}, len(g.Jobs))
 
 	cr, again := l.nextCredit()
 	for ; again; cr, again = l.nextCredit() {
-		if g.Err = l.exchange(ctx, cr, nil); g.Err != nil {
+		g.Err = l.exchange(ctx, cr, nil)
+		if g.Err != nil {
 			return
 		}
+		f.Heard()
 	}
 	var claims []*claim
-	for _, c := range g.Jobs {
-		if (c.cost > 0 || c.probe) && !c.settled.Load() {
-			claims = append(claims, c)
+	for _, job := range g.Jobs {
+		for _, c := range job {
+			if !c.settled.Load() {
+				claims = append(claims, c)
+			}
 		}
 	}
-	if len(claims) > 0 || !cr.empty() {
+	if len(claims) > 0 || !cr.empty() || l.inDoubt() {
 		g.Err = l.exchange(ctx, cr, claims)
 	}
 }
@@ -132,18 +134,40 @@ func (l *ledger) nextCredit() (_ credit, again bool) {
 	defer l.mu.Unlock()
 	// Without its receipt, a credit that did arrive would be applied again, so an old one
 	// is given up. The wall clock is the one that runs while a process is frozen.
-	if again = !l.credit.empty() && time.Since(l.credit.firstSent.Round(0)) < receiptLife/2; !again {
+	again = !l.credit.empty() && time.Since(l.credit.firstSent.Round(0)) < receiptLife/2
+	if !again {
 		l.credit = credit{l.credit.number + 1, l.deposits.Swap(0), l.refunds.Swap(0), time.Now()}
 	}
 	return l.credit, again
 }
 
-func (l *ledger) answered(cr credit) {
+// inDoubt reports whether the latest call has had no answer.
+func (l *ledger) inDoubt() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.answered != l.calls
+}
+
+// nextCall returns a new call's number, and that of the latest that was answered.
+func (l *ledger) nextCall() (call, answered uint64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.calls++
+	return l.calls, l.answered
+}
+
+// accept reports whether the answer to a call counts. It does not once a later call has
+// told the server that the answer was lost.
+func (l *ledger) accept(call uint64, cr credit) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.credit.number == cr.number {
 		l.credit = credit{number: cr.number}
 	}
+	if call == l.calls {
+		l.answered = call
+	}
+	return call == l.calls
 }
 
 // exchange is one round trip.
@@ -151,10 +175,11 @@ func (l *ledger) exchange(ctx context.Context, cr credit, claims []*claim) error
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	args := append(make([]any, 0, len(l.settings)+4+len(claims)), l.settings...)
-	args = append(args, l.calls.Add(1), cr.number, min(cr.deposits, maxExact), min(cr.refunds, maxExact))
+	call, answered := l.nextCall()
+	args := append(make([]any, 0, len(l.settings)+5+len(claims)), l.settings...)
+	args = append(args, call, answered, cr.number, min(cr.deposits, windowkey.MaxCount), min(cr.refunds, windowkey.MaxCount))
 	for _, c := range claims {
-		args = append(args, min(uint64(c.cost), maxExact))
+		args = append(args, min(uint64(c.cost), windowkey.MaxCount))
 	}
 	reply, err := quotaScript.Run(ctx, l.client, l.keys, args...).Int64Slice()
 	switch {
@@ -164,21 +189,29 @@ func (l *ledger) exchange(ctx context.Context, cr credit, claims []*claim) error
 		return fmt.Errorf("redisstore: the script gave %d numbers, not 2", len(reply))
 	case reply[0] < 0:
 		return windowkey.Foreign(l.keys[reply[1]-1])
+	case !l.accept(call, cr):
+		return errors.New("redisstore: the answer came after a later call")
 	}
-	l.answered(cr)
+	l.capacity.Store(uint64(reply[1]))
+	l.balance.Store(l.settle(claims, uint64(reply[0])))
+	return nil
+}
 
-	balance := uint64(reply[0])
+// settle answers claims as the script did, from the balance before them, and returns what is left.
+func (l *ledger) settle(claims []*claim, balance uint64) uint64 {
 	for _, c := range claims {
 		granted := uint64(c.cost) <= balance
 		if granted {
 			balance -= uint64(c.cost)
 		}
-		c.granted, c.available = granted, saturate.Uint(balance)
-		if c.settled.Swap(true) && granted {
-			l.refunds.Add(uint64(c.cost))
+		c.granted, c.available = granted, narrow(balance)
+		callerLeft := c.settled.Swap(true)
+		if callerLeft && granted {
+			l.refund(uint64(c.cost))
 		}
 	}
-	l.balance.Store(balance)
-	l.capacity.Store(uint64(reply[1]))
-	return nil
+	return balance
 }
+
+// narrow converts an amount, which may not fit on 32-bit targets.
+func narrow(n uint64) uint { return uint(min(n, math.MaxUint)) }

@@ -12,10 +12,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/retryquota/retryquota/internal/guard"
-	"github.com/retryquota/retryquota/internal/saturate"
-	"github.com/retryquota/retryquota/internal/token"
 	"github.com/retryquota/retryquota/ratelimit"
+	"github.com/retryquota/retryquota/storeguard"
 )
 
 // QuotaOptions configures a [Quota]. Negative durations count as zero.
@@ -28,8 +26,8 @@ type QuotaOptions struct {
 	// default is 100 ms.
 	FlushInterval time.Duration
 
-	// StoreTimeout is how long a silent server is waited for. The default is 250 ms,
-	// and 0 waits without limit.
+	// StoreTimeout is how long a silent server is waited for, plus time to connect as
+	// in [storeguard.New]. The default is 250 ms, and 0 waits without limit.
 	StoreTimeout time.Duration
 
 	// Logger gets one warning when the server starts to fail, and one line when it is
@@ -48,21 +46,19 @@ type QuotaOptions struct {
 // It is safe for concurrent use. Make one with [NewQuota].
 type Quota struct {
 	ledger *ledger
-	guard  *guard.Guard
+	guard  *storeguard.Guard
 	local  *ratelimit.Elastic
 
 	flushInterval time.Duration
 	flushTimer    *time.Timer
 	flushDue      atomic.Bool // flushTimer is running
-	closed        atomic.Bool
+
+	closed    atomic.Bool
+	closeOnce func() error
 
 	maxWait time.Duration
-	waiters atomic.Int64
-	turn    chan struct{} // full while a waiter is first in line
+	line    line
 }
-
-// pollInterval is how often the first waiter asks again.
-const pollInterval = 100 * time.Millisecond
 
 // NewQuota returns this process's handle on the quota named key. It does not contact
 // the server. client stays the caller's to close, after the Quota.
@@ -78,13 +74,14 @@ func NewQuota(client redis.UniversalClient, key string, optFns ...func(*QuotaOpt
 		elastic.MaxWait = 0 // Quota does the waiting, so that it sees the server return
 	})
 	q := &Quota{
-		ledger:        newLedger(client, key, o.ElasticOptions),
-		guard:         guard.New(max(o.StoreTimeout, 0), cmp.Or(o.Logger, slog.Default())),
+		guard:         storeguard.New(o.StoreTimeout, cmp.Or(o.Logger, slog.Default())),
 		local:         local,
 		flushInterval: o.FlushInterval,
 		maxWait:       o.MaxWait,
-		turn:          make(chan struct{}, 1),
+		line:          line{changed: make(chan struct{}, 1)},
 	}
+	q.ledger = newLedger(client, key, o.ElasticOptions, q.refundUnclaimed)
+	q.closeOnce = sync.OnceValue(q.shutDown)
 	q.flushTimer = time.AfterFunc(time.Hour, q.flushInBackground)
 	q.flushTimer.Stop()
 	return q
@@ -97,60 +94,76 @@ func NewQuota(client redis.UniversalClient, key string, optFns ...func(*QuotaOpt
 // It takes nothing if it fails: with a [ratelimit.QuotaExceededError], or with an error
 // that matches ctx.Err(). A failure of the server is not an error.
 func (q *Quota) GetToken(ctx context.Context, cost uint) (func() error, error) {
-	if cost == 0 || q.waiters.Load() == 0 || cost > q.capacity() {
-		if release, err := q.try(ctx, cost); q.maxWait <= 0 || !q.worthWaiting(err, cost) {
+	if cost == 0 || ctx.Err() != nil {
+		return q.local.GetToken(ctx, cost)
+	}
+	if q.line.length.Load() == 0 || cost > q.capacity() {
+		c := &claim{cost: cost}
+		q.ask(ctx, c)
+		release, err := q.collect(ctx, c)
+		if q.maxWait <= 0 || !q.worthWaiting(err, cost) {
 			return release, err
 		}
 	}
-	q.waiters.Add(1)
-	defer q.waiters.Add(-1)
-	timeout := time.NewTimer(q.maxWait)
-	defer timeout.Stop()
-
-	turn, poll := q.turn, (<-chan time.Time)(nil)
-	for {
-		select {
-		case turn <- struct{}{}:
-			turn = nil
-			defer func() { <-q.turn }()
-		case <-poll:
-		case <-timeout.C:
-			return nil, ratelimit.QuotaExceededError{Available: q.Remaining(), Requested: cost}
-		case <-ctx.Done():
-			return nil, token.Canceled(ctx.Err())
-		}
-		if release, err := q.try(ctx, cost); !q.worthWaiting(err, cost) {
-			return release, err
-		}
-		poll = time.After(pollInterval)
+	if err := ratelimit.MayQueue(ctx); err != nil {
+		return nil, err
 	}
+	return q.wait(ctx, cost)
 }
 
 func (q *Quota) worthWaiting(err error, cost uint) bool {
 	return errors.As(err, new(ratelimit.QuotaExceededError)) && cost <= q.capacity()
 }
 
-// try asks the server once, or failing that the local quota.
-func (q *Quota) try(ctx context.Context, cost uint) (func() error, error) {
-	if cost == 0 || ctx.Err() != nil || q.closed.Load() {
-		return q.local.GetToken(ctx, cost)
+// ask puts claims to the server. Each must then be collected.
+func (q *Quota) ask(ctx context.Context, claims ...*claim) {
+	if q.closed.Load() {
+		return
 	}
-	c := &claim{cost: cost}
-	_, _ = guard.Call(ctx, q.guard, func(ctx context.Context) (struct{}, error) {
-		defer q.flushRefundsSoon() // of claims that were granted too late
-		return q.ledger.submit(ctx, c)
+	if err := q.submit(ctx, storeguard.Options{}, claims...); err != nil {
+		q.flushSoon(q.flushInterval) // the server may have paid for claims that it did not answer
+	}
+}
+
+func (q *Quota) submit(ctx context.Context, o storeguard.Options, claims ...*claim) error {
+	o.Cooperative = true
+	_, err := storeguard.Do(ctx, q.guard, o, func(ctx context.Context) (struct{}, error) {
+		return q.ledger.submit(ctx, claims...)
 	})
-	switch answered := c.settled.Swap(true); {
+	return err
+}
+
+// collect returns the server's answer to c, or failing that the local quota's.
+func (q *Quota) collect(ctx context.Context, c *claim) (func() error, error) {
+	answered := c.settled.Swap(true)
+	switch {
 	case !answered:
-		return q.local.GetToken(ctx, cost)
+		return q.local.GetToken(ctx, c.cost)
 	case !c.granted:
-		return nil, ratelimit.QuotaExceededError{Available: c.available, Requested: cost}
+		return nil, ratelimit.QuotaExceededError{Available: c.available, Requested: c.cost}
 	}
 	return sync.OnceValue(func() error {
-		q.ledger.refunds.Add(uint64(cost))
-		q.flushSoon(q.flushInterval)
+		q.refund(uint64(c.cost))
+		if q.closed.Load() { // no background flush will come
+			_ = q.submit(context.Background(), storeguard.Options{}) // the guard logs a failure
+		}
 		return nil
 	}), nil
+}
+
+// refund has tokens sent back. The next round trip carries them, ahead of its claims.
+func (q *Quota) refund(tokens uint64) {
+	q.ledger.refunds.Add(tokens)
+	q.flushSoon(q.flushInterval)
+	q.line.signal()
+}
+
+// refundUnclaimed is refund from within a round trip, which cannot wait for another.
+func (q *Quota) refundUnclaimed(tokens uint64) {
+	q.refund(tokens)
+	if q.closed.Load() {
+		go func() { _ = q.submit(context.Background(), storeguard.Options{}) }()
+	}
 }
 
 // AddTokens deposits v tokens, without waiting for the server. It never fails.
@@ -166,40 +179,44 @@ func (q *Quota) Remaining() uint {
 	if q.isLocal() {
 		return q.local.Remaining()
 	}
-	return saturate.Uint(q.ledger.balance.Load())
+	return narrow(q.ledger.balance.Load())
 }
 
 func (q *Quota) capacity() uint {
 	if q.isLocal() {
 		return q.local.Capacity()
 	}
-	return saturate.Uint(q.ledger.capacity.Load())
+	return narrow(q.ledger.capacity.Load())
 }
 
-func (q *Quota) isLocal() bool { return q.guard.Failing() || q.closed.Load() }
+func (q *Quota) isLocal() bool { return q.guard.Failing("") || q.closed.Load() }
 
 // Flush sends the deposits and refunds made so far, and returns when the server has
 // them. Call it before the process is frozen, as a Lambda is after each invocation.
 func (q *Quota) Flush(ctx context.Context) error {
-	if _, err := guard.Insist(ctx, q.guard, q.flush); err != nil {
-		q.flushSoon(guard.ProbeInterval)
+	if err := q.flush(ctx, storeguard.Options{Insist: true}); err != nil {
+		q.flushSoon(storeguard.ProbeInterval)
 		return fmt.Errorf("redisstore: flushing the quota: %w", err)
 	}
 	return nil
 }
 
-// Close flushes, and stops all background work. From then on the Quota is only the
-// local one.
-func (q *Quota) Close() error {
-	if q.closed.Swap(true) {
-		return nil
-	}
+// Close flushes, and stops all background work. Every call waits for that flush and returns
+// its error. From then on the Quota is the local one, but releasing a token of the fleet's
+// still sends it back, and waits for the round trip.
+func (q *Quota) Close() error { return q.closeOnce() }
+
+func (q *Quota) shutDown() error {
+	q.closed.Store(true)
 	q.flushTimer.Stop()
 	return q.Flush(context.Background())
 }
 
-func (q *Quota) flush(ctx context.Context) (struct{}, error) {
-	return q.ledger.submit(ctx, &claim{probe: q.guard.Failing()})
+func (q *Quota) flush(ctx context.Context, o storeguard.Options) error {
+	if q.guard.Failing("") { // a claim of nothing reaches the server even if there is no credit
+		return q.submit(ctx, o, new(claim))
+	}
+	return q.submit(ctx, o)
 }
 
 func (q *Quota) flushSoon(after time.Duration) {
@@ -208,23 +225,18 @@ func (q *Quota) flushSoon(after time.Duration) {
 	}
 }
 
-func (q *Quota) flushRefundsSoon() {
-	if q.ledger.refunds.Load() > 0 {
-		q.flushSoon(q.flushInterval)
-	}
-}
-
 func (q *Quota) flushInBackground() {
-	if q.flushDue.Store(false); q.closed.Load() {
+	q.flushDue.Store(false)
+	if q.closed.Load() {
 		return
 	}
-	_, err := guard.Call(context.Background(), q.guard, q.flush)
+	err := q.flush(context.Background(), storeguard.Options{})
 	if err != nil {
 		// The local quota has these. Sent later, an outage's worth of them would
 		// look like a burst of traffic and raise the fleet's capacity.
 		q.ledger.deposits.Store(0)
 	}
-	if err != nil || q.guard.Failing() {
-		q.flushSoon(guard.ProbeInterval)
+	if err != nil || q.guard.Failing("") {
+		q.flushSoon(storeguard.ProbeInterval)
 	}
 }

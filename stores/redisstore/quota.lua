@@ -4,13 +4,14 @@
 --
 -- KEYS: the quota, and the process's receipt
 -- ARGV: tokens, slot width and trickle in microseconds, the keys' lives in
---       milliseconds, call number, credit number, deposits, refunds, costs...
+--       milliseconds, this call's number, that of the last call whose answer arrived,
+--       credit number, deposits, refunds, costs...
 
 local SLOTS, MOST = 10, 2 ^ 40
 
 -- read returns the numbers under key, false if there is no key, and nil if it is not ours.
 local function read(key, tag, length)
-  local value = redis.pcall('GET', key)
+  local value = run('GET', key)
   if not value then return false end
   if type(value) ~= 'string' or not string.match(value, '^' .. tag .. ' [ %d]+$') then return nil end
   local numbers = {}
@@ -21,23 +22,25 @@ end
 
 local function write(key, tag, numbers, life)
   for i, number in ipairs(numbers) do numbers[i] = string.format('%d', number) end
-  redis.call('SET', key, tag .. ' ' .. table.concat(numbers, ' '), 'PX', life)
+  run('SET', key, tag .. ' ' .. table.concat(numbers, ' '), 'PX', life)
 end
 
-local state, receipt = read(KEYS[1], 'rqq1', 3 + SLOTS), read(KEYS[2], 'rqr1', 4)
+local state, receipt = read(KEYS[1], 'rqq1', 3 + SLOTS), read(KEYS[2], 'rqr2', 5)
 if state == nil then return {-1, 1} end
 if receipt == nil then return {-1, 2} end
 
 -- A call that was sent again gets its first answer, and changes nothing.
-local call, credit = tonumber(ARGV[6]), tonumber(ARGV[7])
+local call, answered, credit = tonumber(ARGV[6]), tonumber(ARGV[7]), tonumber(ARGV[8])
 receipt = receipt or {0, 0}
 if call == receipt[1] then return {receipt[3], receipt[4]} end
 if call < receipt[1] then return redis.error_reply('overtaken by a later call') end
 local deposits, refunds = 0, 0
-if credit > receipt[2] then deposits, refunds = tonumber(ARGV[8]), tonumber(ARGV[9]) end
+if credit > receipt[2] then deposits, refunds = tonumber(ARGV[9]), tonumber(ARGV[10]) end
+-- If the answer to the previous call was lost, nobody got the tokens that it paid for.
+if receipt[1] > answered then refunds = refunds + receipt[5] end
 
 local tokens, width, trickle = tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
-local time = redis.call('TIME')
+local time = run('TIME')
 local now = tonumber(time[1]) * 1000000 + tonumber(time[2])
 state = state or {tokens, now, now}
 local balance, trickledAt, seenAt = state[1], state[2], state[3]
@@ -63,11 +66,11 @@ balance = math.min(balance + deposits, capacity)
 trickledAt = (trickle == 0 or balance == capacity) and now or trickledAt + trickled * trickle
 
 local before = balance
-for i = 10, #ARGV do
+for i = 11, #ARGV do
   local cost = tonumber(ARGV[i])
   if cost <= balance then balance = balance - cost end
 end
 
 write(KEYS[1], 'rqq1', {balance, trickledAt, now, unpack(saved)}, ARGV[4])
-write(KEYS[2], 'rqr1', {call, math.max(credit, receipt[2]), before, capacity}, ARGV[5])
+write(KEYS[2], 'rqr2', {call, math.max(credit, receipt[2]), before, capacity, before - balance}, ARGV[5])
 return {before, capacity}

@@ -68,7 +68,6 @@ func wantBalance(t *testing.T, client redis.UniversalClient, key string, want ui
 
 func TestQuotaIsShared(t *testing.T) {
 	everyServer(t, func(t *testing.T, client redis.UniversalClient) {
-		t.Parallel()
 		long := strings.Repeat("k", 10_000)
 		for _, key := range []string{"", "a b", "a+b", "{a}", "}", "a\r\n", long + "1", long + "2"} {
 			q, _ := newQuota(t, client, key, still, patient)
@@ -157,7 +156,8 @@ func TestFleetOfShortLivedClients(t *testing.T) {
 	}
 
 	attempts, _ := live(1000, 5, func(int) error { return errBusy })
-	if t.Logf("load in the outage: %.4f", float64(attempts)/5000); attempts < 5035 || attempts > 5100 {
+	t.Logf("load in the outage: %.4f", float64(attempts)/5000)
+	if attempts < 5035 || attempts > 5100 {
 		t.Errorf("%d attempts for 5,000 calls", attempts)
 	}
 	live(300, 1, func(int) error { return nil })
@@ -233,6 +233,21 @@ func TestQuotaMaxWait(t *testing.T) {
 	wantBalance(t, client, "key", 0)
 }
 
+func TestRetryerDecidesWithoutQueueing(t *testing.T) {
+	q, _ := newQuota(t, connect(t, anyServer(t)), "key", still, patient, func(o *redisstore.QuotaOptions) { o.MaxWait = time.Hour })
+	release := take(t, q, 500)
+	call := retry.NewStandard(func(o *retry.StandardOptions) { o.RateLimiter, o.BaseDelay = q, 0 }).Begin(t.Context())
+	check(t, call.Wait())
+	if again, err := call.Decide(retry.Mark(errors.New("busy"), retry.Transient), retry.ReplaySafe); !again {
+		t.Fatal(err)
+	}
+	check(t, release())
+	check(t, call.Wait())
+	if got := balance(t, q); got != 486 {
+		t.Errorf("the retry left %d tokens", got)
+	}
+}
+
 func TestQuotaOutages(t *testing.T) {
 	storecheck.Outages(t, func(t *testing.T) (*testserver.Server, func(), func()) {
 		server := testserver.Redis(t, "redis-server")
@@ -267,8 +282,9 @@ func TestLostRepliesMintAndLoseNothing(t *testing.T) {
 	storecheck.NoLeaks(t)
 	addr := anyServer(t)
 	proxy, direct := testserver.NewProxy(t, addr), connect(t, addr)
-	q, _ := newQuota(t, connect(t, proxy.Addr), "key", still, func(o *redisstore.QuotaOptions) { o.StoreTimeout = time.Second })
+	q, _ := newQuota(t, connect(t, proxy.Addr), "key", still, func(o *redisstore.QuotaOptions) { o.StoreTimeout = 700 * time.Millisecond })
 	take(t, q, 300)
+	balance(t, q)
 
 	proxy.CutReplies.Store(1) // go-redis sends the command again
 	release := take(t, q, 14)
@@ -286,6 +302,12 @@ func TestLostRepliesMintAndLoseNothing(t *testing.T) {
 	})
 	check(t, q.AddTokens(1))
 	check(t, q.Flush(t.Context())) // while the first connection is still waiting
+	wantBalance(t, direct, "key", 213)
+
+	proxy.MuteReplies.Store(1) // the server pays, but the local quota has to answer
+	take(t, q, 14)
+	wantBalance(t, direct, "key", 199)
+	check(t, q.Flush(t.Context()))
 	wantBalance(t, direct, "key", 213)
 }
 
@@ -340,8 +362,9 @@ func TestQuotaLeavesForeignDataAlone(t *testing.T) {
 	log.Want(t, 1, 0)
 }
 
+// The first release wrote this after a deposit of 100 and a cost of 14.
 func TestQuotaFormat1(t *testing.T) {
 	client, now := connect(t, anyServer(t)), time.Now().UnixMicro()
-	check(t, client.Set(t.Context(), storedKey, fmt.Sprintf("rqq1 777 %d %d 100 0 200 0 0 0 0 0 0 0", now, now), time.Hour).Err())
-	wantBalance(t, client, "my orders", 777)
+	check(t, client.Set(t.Context(), storedKey, fmt.Sprintf("rqq1 586 %d %d 100 0 0 0 0 0 0 0 0 0", now, now), time.Hour).Err())
+	wantBalance(t, client, "my orders", 586)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/retryquota/retryquota/internal/testserver"
+	"github.com/retryquota/retryquota/stores/internal/storecheck"
 )
 
 func init() { logging.Disable() } // go-redis reports each failed dial
@@ -36,34 +37,56 @@ func anyServer(t *testing.T) string {
 
 // everyServer runs test against each kind of server that is installed.
 func everyServer(t *testing.T, test func(*testing.T, redis.UniversalClient)) {
-	t.Run("miniredis", func(t *testing.T) { test(t, connect(t, miniredis.RunT(t).Addr())) })
-	for _, program := range []string{"redis-server", "valkey-server"} {
-		t.Run(program, func(t *testing.T) { test(t, connect(t, testserver.Redis(t, program).Addr)) })
-	}
-	t.Run("cluster", func(t *testing.T) { test(t, cluster(t)) })
-	t.Run("sentinel", func(t *testing.T) { test(t, sentinel(t, testserver.Redis(t, "redis-server"))) })
+	storecheck.Together(t, map[string]func(*testing.T){
+		"miniredis": func(t *testing.T) { test(t, connect(t, miniredis.RunT(t).Addr())) },
+		"redis":     func(t *testing.T) { test(t, connect(t, testserver.Redis(t, "redis-server").Addr)) },
+		"valkey":    func(t *testing.T) { test(t, connect(t, testserver.Redis(t, "valkey-server").Addr)) },
+		"sentinel":  func(t *testing.T) { test(t, sentinel(t, testserver.Redis(t, "redis-server"))) },
+		"cluster": func(t *testing.T) {
+			test(t, closing(t, redis.NewClusterClient(&redis.ClusterOptions{Addrs: addrsOf(cluster(t))})))
+		},
+	})
 }
 
-func cluster(t *testing.T) *redis.ClusterClient {
+func addrsOf(servers []*testserver.Server) (addrs []string) {
+	for _, server := range servers {
+		addrs = append(addrs, server.Addr)
+	}
+	return addrs
+}
+
+// through returns a dialer that reaches each server through its proxy.
+func through(link storecheck.Link) func(context.Context, string, string) (net.Conn, error) {
+	return func(ctx context.Context, network, addr string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, link.Proxies[addr].Addr)
+	}
+}
+
+// cluster starts three primaries.
+func cluster(t *testing.T) []*testserver.Server {
 	const size, slots = 3, 16384
 	var (
-		addrs []string
-		nodes []*redis.Client
+		servers []*testserver.Server
+		nodes   []*redis.Client
 	)
 	for i := range size {
 		bus := testserver.FreePort(t)
 		server := testserver.Redis(t, "redis-server", "--cluster-enabled", "yes", "--cluster-port", bus)
-		addrs, nodes = append(addrs, server.Addr), append(nodes, connect(t, server.Addr))
+		servers, nodes = append(servers, server), append(nodes, connect(t, server.Addr))
 		host, port, _ := net.SplitHostPort(server.Addr)
 		check(t, nodes[i].ClusterAddSlotsRange(t.Context(), i*slots/size, (i+1)*slots/size-1).Err())
 		check(t, nodes[0].Do(t.Context(), "CLUSTER", "MEET", host, port, bus).Err())
 	}
 	for _, node := range nodes {
-		testserver.Eventually(t, "the cluster to form", func() bool {
-			return strings.Contains(node.ClusterInfo(t.Context()).Val(), "cluster_state:ok")
-		})
+		awaitCluster(t, node)
 	}
-	return closing(t, redis.NewClusterClient(&redis.ClusterOptions{Addrs: addrs}))
+	return servers
+}
+
+func awaitCluster(t *testing.T, node *redis.Client) {
+	testserver.Eventually(t, "the cluster to form", func() bool {
+		return strings.Contains(node.ClusterInfo(t.Context()).Val(), "cluster_state:ok")
+	})
 }
 
 func sentinel(t *testing.T, primary *testserver.Server) *redis.Client {

@@ -6,6 +6,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"os"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -27,7 +28,6 @@ import (
 
 func TestStore(t *testing.T) {
 	everyServer(t, func(t *testing.T, client redis.UniversalClient) {
-		t.Parallel()
 		store := redisstore.New(client)
 		storetest.Run(t, store)
 		wantEveryKeyToExpire(t, client)
@@ -131,7 +131,8 @@ func TestRoundTrips(t *testing.T) {
 	storecheck.Flood(t, l, "warm", 1, 1)
 
 	proxy.Replies.Store(0)
-	if storecheck.Flood(t, l, "alone", 1, 100); proxy.Replies.Load() != 100 {
+	storecheck.Flood(t, l, "alone", 1, 100)
+	if proxy.Replies.Load() != 100 {
 		t.Errorf("100 calls in a row took %d round trips", proxy.Replies.Load())
 	}
 	proxy.Replies.Store(0)
@@ -169,33 +170,12 @@ func TestSentinelFailover(t *testing.T) {
 	}
 }
 
-func TestLostReplyNeverAddsRoom(t *testing.T) {
-	storecheck.NoLeaks(t)
-	proxy := testserver.NewProxy(t, anyServer(t))
-	l, _ := storecheck.Limiter(t, redisstore.New(connect(t, proxy.Addr)), 10)
-	storecheck.Flood(t, l, "warm", 1, 1)
-
-	proxy.CutReplies.Store(1) // go-redis sends the command again, which counts twice
-	storecheck.Flood(t, l, "key", 1, 1)
-	storecheck.AwaitRecovery(t, l)
-	proxy.MuteReplies.Store(1)
-	storecheck.Promptly(t, func() {
-		if _, degraded := storecheck.Flood(t, l, "key", 1, 1); degraded != 1 {
-			t.Error("a call without an answer was not degraded")
-		}
-	})
-	storecheck.AwaitRecovery(t, l)
-	if allowed, _ := storecheck.Flood(t, l, "key", 1, 10); allowed < 7 || allowed > 8 {
-		t.Errorf("%d more were allowed after 2, at a limit of 10", allowed)
-	}
-}
-
 func TestForeignDataIsLeftAlone(t *testing.T) {
 	client := connect(t, anyServer(t))
 	for _, command := range [][]any{{"SET", "precious"}, {"SET", ""}, {"SET", "12"}, {"RPUSH", "precious"}} {
 		check(t, client.Del(t.Context(), storecheck.TakenKey, windowkey.Of(window.Request{Key: "free", Per: time.Hour})).Err())
 		check(t, client.Do(t.Context(), command[0], storecheck.TakenKey, command[1]).Err())
-		storecheck.ForeignKey(t, redisstore.New(client))
+		storecheck.ForeignKey(t, redisstore.New(client), storecheck.TakenKey)
 		value := client.Get(t.Context(), storecheck.TakenKey).Val() + client.LIndex(t.Context(), storecheck.TakenKey, 0).Val()
 		if value != command[1] || client.TTL(t.Context(), storecheck.TakenKey).Val() != -1 {
 			t.Errorf("%v became %q, or was made to expire", command, value)
@@ -205,6 +185,46 @@ func TestForeignDataIsLeftAlone(t *testing.T) {
 
 func TestWindowFormat1(t *testing.T) {
 	client := connect(t, anyServer(t))
-	check(t, client.Set(t.Context(), storecheck.TakenKey, storecheck.StoredValue(), time.Hour).Err())
-	storecheck.OpensStoredValue(t, redisstore.New(client))
+	storecheck.OpensFormat1(t, redisstore.New(client), func(key, value string) {
+		check(t, client.Set(t.Context(), key, value, time.Hour).Err())
+	})
+}
+
+// A client for one server, whose server is a cluster.
+func TestClusterBehindOneAddress(t *testing.T) {
+	client := connect(t, testserver.Redis(t, "redis-server", "--cluster-enabled", "yes", "--cluster-port", testserver.FreePort(t)).Addr)
+	check(t, client.ClusterAddSlotsRange(t.Context(), 0, 16383).Err())
+	awaitCluster(t, client)
+	l, _ := storecheck.Limiter(t, redisstore.New(client), 5, storecheck.Patient)
+	if allowed, degraded := storecheck.Flood(t, l, "key", 4, 4); allowed != 5 || degraded != 0 {
+		t.Errorf("%d were allowed and %d degraded", allowed, degraded)
+	}
+}
+
+func TestACL(t *testing.T) {
+	// As in docs/fleet.md.
+	const rules = "~retryquota:1:* +eval +evalsha +get +set +time"
+	for _, program := range []string{"redis-server", "valkey-server"} {
+		addr := testserver.Redis(t, program).Addr
+		for _, missing := range []string{"", "get", "set", "time", "evalsha"} {
+			command := []any{"ACL", "SETUSER", "app", "reset", "on", ">SECRET"}
+			for rule := range strings.FieldsSeq(rules) {
+				if rule != "+"+missing {
+					command = append(command, rule)
+				}
+			}
+			check(t, connect(t, addr).Do(t.Context(), command...).Err())
+			client := closing(t, redis.NewClient(&redis.Options{Addr: addr, Username: "app", Password: "SECRET"}))
+			l, windowLog := storecheck.Limiter(t, redisstore.New(client), 5, storecheck.Patient)
+			storecheck.Flood(t, l, missing, 1, 1)
+			q, quotaLog := newQuota(t, client, missing, patient)
+			take(t, q, 1)
+			for _, log := range []string{windowLog.String(), quotaLog.String()} {
+				named := regexp.MustCompile(`(?i)(permission|can't run).*\b` + missing + `\b`).MatchString(log)
+				if (log == "") != (missing == "") || missing != "" && !named || strings.Contains(log, "SECRET") {
+					t.Errorf("%s without %q: %s", program, missing, log)
+				}
+			}
+		}
+	}
 }

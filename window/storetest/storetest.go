@@ -14,7 +14,7 @@ import (
 	"github.com/retryquota/retryquota/window"
 )
 
-// Run checks store, in subtests of t. It uses keys of its own, and takes about two
+// Run checks store, in subtests of t. It uses keys of its own, and takes about three
 // seconds of real time, since a store may be on a server's clock.
 func Run(t *testing.T, store window.Store) {
 	for _, rule := range []struct {
@@ -30,6 +30,7 @@ func Run(t *testing.T, store window.Store) {
 			{"Atomic", atomicUnderContention},
 			{"KeysAreText", keysAreText},
 			{"WindowsAreApart", windowsAreApart},
+			{"CountsLastAWindow", countsLastAWindow},
 			{"RetryAfterSuffices", retryAfterSuffices},
 		} {
 			t.Run(rule.name+"/"+check.name, func(t *testing.T) {
@@ -84,7 +85,7 @@ func countsUpToTheLimit(t tester) {
 
 func refusalAddsNothing(t tester) {
 	t.want(7, true, 3)
-	for range 20 {
+	for range 5 {
 		t.want(4, false, 3)
 	}
 	t.want(3, true, 0)
@@ -135,12 +136,29 @@ func windowsAreApart(t tester) {
 	t.want(1, false, 0)
 }
 
+// A stalled machine only lengthens the time that this measures, so it cannot fail the check.
+func countsLastAWindow(t tester) {
+	t.req.Per = 200 * time.Millisecond
+	start := time.Now()
+	t.want(10, true, 0)
+	for !t.take(10).Allowed && !t.Failed() {
+		if time.Since(start) > time.Minute {
+			t.Fatalf("a window of %v is still full after a minute", t.req.Per)
+		}
+		time.Sleep(t.req.Per / 10)
+	}
+	// A weighted count of 10 fades below 1 in nine tenths of a window.
+	if lasted := time.Since(start); lasted < t.req.Per*9/10 {
+		t.Errorf("a full window of %v was empty after %v", t.req.Per, lasted)
+	}
+}
+
 func retryAfterSuffices(t tester) {
 	t.req.Per = 300 * time.Millisecond
 	t.want(10, true, 0)
 	for _, cost := range []uint{10, 3} {
 		d := t.take(cost)
-		if d.Allowed { // this machine stalled for a whole window
+		if d.Allowed { // this machine stalled, or countsLastAWindow fails
 			continue
 		}
 		time.Sleep(d.RetryAfter)

@@ -4,30 +4,32 @@ package batch
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"time"
 
-	"github.com/retryquota/retryquota/internal/guard"
+	"github.com/retryquota/retryquota/storeguard"
 )
 
-// maxAbandoned bounds the calls of Send that go on after losing their turn.
-const maxAbandoned = 4
-
-// A Queue sends jobs in flights, one flight at a time. One whose callers have all left
-// loses its turn, so that a dead connection does not hold up the rest.
+// A Queue sends jobs in flights. A flight departs when no other is under way, or when it
+// is full. A key is in one flight at a time, so its jobs are sent in order of arrival.
 //
-// Set the exported fields before use. It has a goroutine only while jobs are waiting.
+// Set the exported fields before use. It has goroutines only while flights are under way.
 type Queue[K comparable, J, R any] struct {
-	MaxKeys int // the most groups in a flight
-	Send    func(context.Context, []*Group[K, J, R])
+	MaxKeys    int // the most groups in a flight
+	MaxFlights int // the most flights under way
+	Send       func(context.Context, *Flight[K, J, R])
+
+	// HonoursDeadlines says that Send returns by its context's deadline. A lone job is
+	// then sent on its caller's goroutine.
+	HonoursDeadlines bool
 
 	mu        sync.Mutex
-	busy      bool // a flight has the turn
-	abandoned int
-	answered  time.Time             // when a flight last landed well, while others waited
-	boarding  []*flight[K, J, R]    // oldest first
-	byKey     map[K]*Group[K, J, R] // the groups of those flights
+	latest    map[K]*Group[K, J, R] // each key's newest group, until that lands
+	ready     []*Group[K, J, R]     // those that may depart, oldest first
+	flying    int
+	abandoned int           // flights that are still in Send, but no longer count as flying
+	heard     time.Time     // when the store last answered a flight
+	tripTime  time.Duration // of the last flight that was answered
 }
 
 // A Group is the jobs for one key in one flight, in order of arrival. Send sets either
@@ -38,171 +40,138 @@ type Group[K comparable, J, R any] struct {
 	Results []R
 	Err     error
 
-	flight *flight[K, J, R]
-	seats  []*seat[J] // while boarding
+	seats  []*seat[J]
+	flight *Flight[K, J, R] // nil until it departs
+	behind *Flight[K, J, R] // the flight that has its key, while it waits for that
+	landed chan struct{}
 }
 
+// A seat is one call of Do.
 type seat[J any] struct {
-	job   J
-	left  bool // its caller has
-	place int  // in Jobs
+	job      J
+	deadline time.Time // the caller's, or zero
+	gone     bool      // the caller left before the job was sent
+	sent     bool
+	place    int // in Jobs, once sent
 }
 
-// A flight is the groups that one call of Send gets.
-type flight[K comparable, J, R any] struct {
-	q       *Queue[K, J, R]
-	groups  []*Group[K, J, R]
-	callers int // who are still waiting
-	landed  chan struct{}
-
-	// These are set on departure.
-	ctx     context.Context
-	cancel  context.CancelFunc
-	headway time.Time
-
-	turnOver bool // it has landed, or been abandoned
-}
-
-// Headway implements guard.Queue.
-func (f *flight[K, J, R]) Headway() time.Time {
-	f.q.mu.Lock()
-	defer f.q.mu.Unlock()
-	if f.cancel != nil {
-		return f.headway
-	}
-	return f.q.answered
-}
-
-// Do has job sent, and returns its result. A job whose context ends in time is not sent.
+// Do has job sent, and returns its result. A job whose caller leaves in time is not sent.
 func (q *Queue[K, J, R]) Do(ctx context.Context, key K, job J) (result R, err error) {
+	call, s := storeguard.CallOf(ctx), &seat[J]{job: job}
+	s.deadline, _ = call.Caller().Deadline()
+
 	q.mu.Lock()
-	if !q.busy {
-		q.busy = true
-		q.mu.Unlock()
-		g := &Group[K, J, R]{Key: key, Jobs: []J{job}}
-		if next := q.fly(ctx, &flight[K, J, R]{groups: []*Group[K, J, R]{g}}); next != nil {
-			go q.drain(next)
-		}
-		return g.result(0)
-	}
-	g, s := q.group(key), &seat[J]{job: job}
-	f := g.flight
+	g, idle := q.group(key), q.flying == 0
 	g.seats = append(g.seats, s)
-	f.callers++
+	parent := context.Background()
+	if idle { // the flight is this caller's alone, so it can carry the caller's trace
+		parent = context.WithoutCancel(ctx)
+	}
+	f := q.depart(parent)
 	q.mu.Unlock()
 
-	guard.Queued(ctx, f)
-	select {
-	case <-f.landed:
-		return g.result(s.place)
-	case <-ctx.Done():
-		q.mu.Lock()
-		defer q.mu.Unlock()
-		s.left = true
-		if f.callers--; f.callers == 0 && f.cancel != nil {
-			f.cancel() // also stops the client from sending it again
+	if deadline, ok := call.Deadline(); ok && idle && q.HonoursDeadlines {
+		if next := f.fly(withDeadline{ctx, deadline}); next != nil {
+			go next.flyAll()
 		}
-		return result, ctx.Err()
+		return g.result(s)
 	}
+	if f != nil {
+		go f.flyAll()
+	}
+	call.Queued(func() time.Time { return q.lastHeard(g) })
+	if err := q.await(ctx, call, g, s); err != nil {
+		return result, err
+	}
+	return g.result(s)
 }
 
-func (g *Group[K, J, R]) result(place int) (result R, err error) {
+// withDeadline shows the client when a guarded call's context will end.
+type withDeadline struct {
+	context.Context
+	deadline time.Time
+}
+
+func (c withDeadline) Deadline() (time.Time, bool) { return c.deadline, true }
+
+func (g *Group[K, J, R]) result(s *seat[J]) (result R, err error) {
 	if g.Err != nil {
 		return result, g.Err
 	}
-	return g.Results[place], nil
+	return g.Results[s.place], nil
 }
 
-// group returns key's group in a flight that is still boarding.
+// await returns nil once s has been sent and has landed.
+func (q *Queue[K, J, R]) await(ctx context.Context, call *storeguard.Call, g *Group[K, J, R], s *seat[J]) error {
+	select {
+	case <-g.landed:
+		if s.sent {
+			return nil
+		}
+		<-call.Caller().Done() // it was left behind because this is near
+	case <-call.Caller().Done():
+	case <-ctx.Done():
+	}
+	sent := q.withdraw(s)
+	switch {
+	case ctx.Err() != nil:
+		if sent {
+			g.flight.giveUp()
+		}
+		return ctx.Err()
+	case sent:
+		return call.Leave(func() error { return g.outcome(ctx) })
+	}
+	return call.Leave(nil)
+}
+
+// outcome waits for g, which has departed, on behalf of a caller who has left.
+func (g *Group[K, J, R]) outcome(ctx context.Context) error {
+	select {
+	case <-g.landed:
+		return g.Err
+	case <-ctx.Done():
+		g.flight.giveUp()
+		return ctx.Err()
+	}
+}
+
+// withdraw keeps s from being sent, and reports whether it is too late for that.
+func (q *Queue[K, J, R]) withdraw(s *seat[J]) (sent bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	s.gone = true
+	return s.sent
+}
+
+// group returns the group that a new job for key joins. q.mu is held.
 func (q *Queue[K, J, R]) group(key K) *Group[K, J, R] {
-	if g := q.byKey[key]; g != nil {
-		return g
+	last := q.latest[key]
+	if last != nil && last.flight == nil {
+		return last
 	}
-	if n := len(q.boarding); n == 0 || len(q.boarding[n-1].groups) == q.MaxKeys {
-		q.boarding = append(q.boarding, &flight[K, J, R]{q: q, landed: make(chan struct{})})
+	g := &Group[K, J, R]{Key: key, landed: make(chan struct{})}
+	if last != nil {
+		g.behind = last.flight
+	} else {
+		q.ready = append(q.ready, g)
 	}
-	if q.byKey == nil {
-		q.byKey = map[K]*Group[K, J, R]{}
+	if q.latest == nil {
+		q.latest = map[K]*Group[K, J, R]{}
 	}
-	g := &Group[K, J, R]{Key: key, flight: q.boarding[len(q.boarding)-1]}
-	g.flight.groups, q.byKey[key] = append(g.flight.groups, g), g
+	q.latest[key] = g
 	return g
 }
 
-// drain flies f, and then each flight that the turn passes to.
-func (q *Queue[K, J, R]) drain(f *flight[K, J, R]) {
-	for f != nil {
-		next := q.fly(f.ctx, f)
-		f.cancel()
-		close(f.landed)
-		f = next
-	}
-}
-
-// fly sends f, which has the turn. It returns the flight that the turn passes to, or nil.
-func (q *Queue[K, J, R]) fly(ctx context.Context, f *flight[K, J, R]) (next *flight[K, J, R]) {
-	stop := context.AfterFunc(ctx, func() { q.abandon(f) })
-	func() {
-		defer guard.Recover(func(err error) {
-			for _, g := range f.groups {
-				g.Err = err
-			}
-		})
-		q.Send(ctx, f.groups)
-	}()
-	stop()
-
+// lastHeard returns when the store last answered g, or what g is waiting for.
+func (q *Queue[K, J, R]) lastHeard(g *Group[K, J, R]) time.Time {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if f.turnOver {
-		q.abandoned--
-		return nil
+	switch {
+	case g.flight != nil:
+		return g.flight.heard
+	case g.behind != nil:
+		return g.behind.heard
 	}
-	if f.turnOver = true; len(q.boarding) > 0 && slices.ContainsFunc(f.groups, func(g *Group[K, J, R]) bool { return g.Err == nil }) {
-		q.answered = time.Now()
-	}
-	return q.passTurn()
-}
-
-func (q *Queue[K, J, R]) abandon(f *flight[K, J, R]) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if !f.turnOver && q.abandoned < maxAbandoned {
-		f.turnOver = true
-		q.abandoned++
-		if next := q.passTurn(); next != nil {
-			go q.drain(next)
-		}
-	}
-}
-
-// passTurn gives the turn to the oldest flight that anyone is waiting for, if there is one.
-// q.mu is held.
-func (q *Queue[K, J, R]) passTurn() *flight[K, J, R] {
-	for len(q.boarding) > 0 {
-		f := q.boarding[0]
-		q.boarding[0], q.boarding = nil, q.boarding[1:]
-		if q.closeDoors(f); f.callers > 0 {
-			f.ctx, f.cancel = context.WithCancel(context.Background())
-			f.headway = q.answered
-			return f
-		}
-	}
-	q.busy = false
-	return nil
-}
-
-// closeDoors drops the jobs whose callers have left. They were answered some other way,
-// and a call that was refused must not be counted afterwards.
-func (q *Queue[K, J, R]) closeDoors(f *flight[K, J, R]) {
-	f.groups = slices.DeleteFunc(f.groups, func(g *Group[K, J, R]) bool {
-		delete(q.byKey, g.Key)
-		g.Jobs = make([]J, 0, len(g.seats))
-		for _, s := range g.seats {
-			if !s.left {
-				s.place, g.Jobs = len(g.Jobs), append(g.Jobs, s.job)
-			}
-		}
-		return len(g.Jobs) == 0
-	})
+	return q.heard
 }

@@ -2,15 +2,17 @@ package batch
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/retryquota/retryquota/internal/guard"
+	"github.com/retryquota/retryquota/storeguard"
 )
 
 // A doubler is a queue whose flights take a second, unless a job is one of these.
@@ -27,10 +29,10 @@ type doubler struct {
 
 func newDoubler(t *testing.T) *doubler {
 	d := new(doubler)
-	d.MaxKeys = 2
-	d.Send = func(_ context.Context, groups []*Group[string, int, int]) {
+	d.MaxKeys, d.MaxFlights = 2, 1
+	d.Send = func(_ context.Context, f *Flight[string, int, int]) {
 		var flight string
-		for _, g := range groups {
+		for _, g := range f.Groups {
 			flight += fmt.Sprint(g.Key, g.Jobs)
 			for _, job := range g.Jobs {
 				g.Results = append(g.Results, 2*job)
@@ -39,7 +41,8 @@ func newDoubler(t *testing.T) *doubler {
 		d.log.Lock()
 		d.flights = append(d.flights, flight)
 		d.log.Unlock()
-		switch time.Sleep(time.Second); groups[0].Jobs[0] {
+		time.Sleep(time.Second)
+		switch f.Groups[0].Jobs[0] {
 		case hangs:
 			<-t.Context().Done()
 		case panics:
@@ -64,17 +67,84 @@ func TestFlights(t *testing.T) {
 		defer cancel()
 		var got []string
 		for _, outcome := range []<-chan string{
-			d.start(ctx, "a", 1), d.start(impatient, "a", 2), d.start(ctx, "b", 3), d.start(ctx, "c", panics),
-			d.start(ctx, "a", 5), d.start(impatient, "d", 6), d.start(ctx, "b", 7), d.start(ctx, "e", 8),
+			d.start(ctx, "a", 1), d.start(impatient, "a", 2), d.start(ctx, "b", 3), d.start(ctx, "c", 4),
+			d.start(ctx, "a", 5), d.start(impatient, "d", 6), d.start(ctx, "b", 7), d.start(ctx, "e", panics),
 		} {
 			got = append(got, <-outcome)
 		}
-		const left = "0 context deadline exceeded"
-		if want := []string{"2 <nil>", left, "6 <nil>", "0 the store panicked: boom", "10 <nil>", left, "14 <nil>", "16 <nil>"}; !slices.Equal(got, want) {
+		const left, panicked = "0 context deadline exceeded", "0 the store's client panicked: boom"
+		if want := []string{"2 <nil>", left, "6 <nil>", "8 <nil>", panicked, left, "14 <nil>", panicked}; !slices.Equal(got, want) {
 			t.Errorf("got %q, want %q", got, want)
 		}
-		if want := []string{"a[1]", "a[5]b[3 7]", "c[-2]", "e[8]"}; !slices.Equal(d.flights, want) {
+		if want := []string{"a[1]", "b[3 7]c[4]", "e[-2]a[5]"}; !slices.Equal(d.flights, want) {
 			t.Errorf("the flights were %q, want %q", d.flights, want)
+		}
+	})
+}
+
+func TestFullFlightsDoNotWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newDoubler(t)
+		d.MaxFlights = 3
+		for _, key := range []string{"a", "a", "b", "c", "d", "e", "f", "g"} {
+			d.start(t.Context(), key, 1)
+		}
+		if want := []string{"a[1]", "b[1]c[1]", "d[1]e[1]"}; !slices.Equal(d.flights, want) {
+			t.Errorf("the flights under way are %q, want %q", d.flights, want)
+		}
+		time.Sleep(time.Minute) // for the rest to land
+	})
+}
+
+// guarded is Do as a Limiter calls it.
+func (d *doubler) guarded(ctx context.Context, g *storeguard.Guard, cooperative bool, key string, job int) error {
+	_, err := storeguard.Do(ctx, g, storeguard.Options{Cooperative: cooperative}, func(ctx context.Context) (int, error) {
+		return d.Do(ctx, key, job)
+	})
+	return err
+}
+
+func newGuard(timeout time.Duration) *storeguard.Guard {
+	return storeguard.New(timeout, slog.New(slog.DiscardHandler))
+}
+
+// Ten times more jobs arrive than can be sent. A store that wraps ours is not cooperative.
+func TestOverloadSendsJobsThatCanStillBeAnswered(t *testing.T) {
+	for _, cooperative := range []bool{true, false} {
+		synctest.Test(t, func(t *testing.T) {
+			d, g := newDoubler(t), newGuard(2*time.Second)
+			var (
+				wg       sync.WaitGroup
+				answered atomic.Int64
+			)
+			for i := range 2000 {
+				wg.Go(func() {
+					ctx, cancel := context.WithTimeout(t.Context(), 4*time.Second)
+					defer cancel()
+					if d.guarded(ctx, g, cooperative, fmt.Sprint(i), 1) == nil {
+						answered.Add(1)
+					}
+				})
+				time.Sleep(50 * time.Millisecond)
+			}
+			wg.Wait()
+			time.Sleep(2 * time.Second)
+			if sent := 2 * len(d.flights); answered.Load() < 200 || sent > 210 || g.Failing("") {
+				t.Errorf("cooperative %v: about %d were sent, and %d answered", cooperative, sent, answered.Load())
+			}
+		})
+	}
+}
+
+func TestHangIsNoticedAfterItsCallerLeft(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d, g := newDoubler(t), newGuard(time.Second)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+		defer cancel()
+		err := d.guarded(ctx, g, true, "a", hangs)
+		time.Sleep(6 * time.Second)
+		if got := <-d.start(t.Context(), "a", 1); !errors.Is(err, context.DeadlineExceeded) || !g.Failing("") || got != "2 <nil>" {
+			t.Errorf("got %v, and then %s", err, got)
 		}
 	})
 }
@@ -96,7 +166,7 @@ func TestAbandonedFlightsGiveUpTheirTurnWithinABound(t *testing.T) {
 }
 
 func TestQueueThatMovesIsNoTimeout(t *testing.T) {
-	for first, wantAfter := range map[int]time.Duration{1: 11 * time.Second, hangs: 2 * time.Second} {
+	for first, wantAfter := range map[int]time.Duration{1: 11 * time.Second, hangs: 7500 * time.Millisecond} {
 		synctest.Test(t, func(t *testing.T) {
 			d, start := newDoubler(t), time.Now()
 			others, cancel := context.WithTimeout(t.Context(), 30*time.Second)
@@ -105,9 +175,7 @@ func TestQueueThatMovesIsNoTimeout(t *testing.T) {
 			for i := range 19 { // of callers that the guard knows nothing about
 				d.start(others, fmt.Sprint(i), 1)
 			}
-			_, err := guard.Call(t.Context(), guard.New(2*time.Second, slog.New(slog.DiscardHandler)), func(ctx context.Context) (int, error) {
-				return d.Do(ctx, "last", 1)
-			})
+			err := d.guarded(t.Context(), newGuard(1500*time.Millisecond), true, "last", 1)
 			if (err != nil) != (first == hangs) || time.Since(start) != wantAfter {
 				t.Errorf("behind job %d: %v after %v", first, err, time.Since(start))
 			}

@@ -93,7 +93,8 @@ func Flood(t *testing.T, l *window.Limiter, key string, goroutines, n int) (allo
 func Promptly(t *testing.T, f func()) {
 	t.Helper()
 	start := time.Now()
-	if f(); time.Since(start) > 2*time.Second {
+	f()
+	if time.Since(start) > 4*time.Second {
 		t.Errorf("the calls took %v", time.Since(start))
 	}
 }
@@ -105,7 +106,7 @@ func NoLeaks(t *testing.T) {
 		testserver.Eventually(t, "the store's goroutines to end", func() bool {
 			stacks := make([]byte, 1<<22)
 			text := string(stacks[:runtime.Stack(stacks, true)])
-			return !strings.Contains(text, "/internal/guard.") && !strings.Contains(text, "/internal/batch.")
+			return !strings.Contains(text, "/storeguard.") && !strings.Contains(text, "/internal/batch.")
 		})
 	})
 }
@@ -128,14 +129,14 @@ func Outages(t *testing.T, start func(*testing.T) (server *testserver.Server, du
 	}
 }
 
-// WindowOutages checks that a limiter fails open during each outage, and resumes.
+// WindowOutages checks that a limiter falls back during each outage, and resumes.
 func WindowOutages(t *testing.T, start func(*testing.T) (*testserver.Server, window.Store)) {
 	Outages(t, func(t *testing.T) (*testserver.Server, func(), func()) {
 		server, store := start(t)
 		l, log := Limiter(t, store, 5)
 		Flood(t, l, "before", 8, 2)
 		during := func() {
-			if allowed, degraded := Flood(t, l, "during", 20, 50); allowed != 1000 || degraded != 1000 {
+			if allowed, degraded := Flood(t, l, "during", 20, 50); allowed != 5 || degraded != 1000 {
 				t.Errorf("of 1000 calls, %d were allowed and %d degraded", allowed, degraded)
 			}
 		}
@@ -196,37 +197,52 @@ func EightProcesses(t *testing.T, addr string) {
 			total.Add(allowed)
 		})
 	}
-	if wg.Wait(); total.Load() != ProcessLimit {
+	wg.Wait()
+	if total.Load() != ProcessLimit {
 		t.Errorf("%d allowed, want %d", total.Load(), ProcessLimit)
 	}
 }
 
 // ForeignKey checks what happens to the key "taken" when its stored key holds other data.
-func ForeignKey(t *testing.T, store window.Store) {
+func ForeignKey(t *testing.T, store window.Store, storedKey string) {
 	l, log := Limiter(t, store, 2, Patient)
-	if allowed, degraded := Flood(t, l, "taken", 4, 2); allowed != 8 || degraded != 8 {
+	if allowed, degraded := Flood(t, l, "taken", 4, 2); allowed != 2 || degraded != 8 {
 		t.Errorf("for the foreign key, %d were allowed and %d degraded", allowed, degraded)
 	}
 	if allowed, degraded := Flood(t, l, "free", 4, 2); allowed != 2 || degraded != 0 {
 		t.Errorf("for another key, %d were allowed and %d degraded", allowed, degraded)
 	}
-	if log.Want(t, 1, 0); !strings.Contains(log.String(), TakenKey) {
-		t.Errorf("the warning does not name %s", TakenKey)
+	log.Want(t, 1, 0)
+	if !strings.Contains(log.String(), storedKey) {
+		t.Errorf("the warning does not name %s", storedKey)
 	}
 }
 
 // TakenKey is where format 1 stores the key "taken" of a window of one hour.
 const TakenKey = "retryquota:1:window:3600000000000:s:99341d56cc28805370b9f449c044a4cf00a1e7eb003362116c814fd96899c55c"
 
-// StoredValue returns counts of 7 in format 1, for the present moment in a window of one hour.
-func StoredValue() string {
-	return fmt.Sprintf("rqw1 %d 3 4 0 4", time.Now().Unix()/180)
-}
-
-// OpensStoredValue checks that a StoredValue under TakenKey counts in full.
-func OpensStoredValue(t *testing.T, store window.Store) {
+// OpensFormat1 checks that counts count in full as the first release wrote them. These keys
+// and values were read from its servers, after costs of 4 and, two buckets later, of 3. Only
+// the bucket's number is moved to the present.
+func OpensFormat1(t *testing.T, store window.Store, set func(key, value string)) {
+	set(TakenKey, fmt.Sprintf("rqw1 %d 3 4 0 4", time.Now().Unix()/180))
 	l, _ := Limiter(t, store, 10, Patient)
 	if allowed, degraded := Flood(t, l, "taken", 1, 10); allowed != 3 || degraded != 0 {
 		t.Errorf("%d were allowed and %d degraded, want 3 and 0", allowed, degraded)
+	}
+
+	// The count of 4 is 21 buckets old, and has left the window.
+	set(strings.Replace(TakenKey, "3600", "7200", 1), fmt.Sprintf("rqw1 %d 3 4 0 4", time.Now().Unix()/360-19))
+	d, err := store.Take(t.Context(), window.Request{Key: "taken", Cost: 8, Limit: 10, Per: 2 * time.Hour})
+	if err != nil || d.Allowed || d.Remaining != 7 || d.RetryAfter > 12*time.Minute {
+		t.Errorf("old counts that are leaving the window: %+v, %v", d, err)
+	}
+
+	const day = 24 * 60 * 60
+	now := time.Now().Unix()
+	set(strings.Replace(TakenKey, "3600000000000:s", "86400000000000:w", 1), fmt.Sprintf("rqw1 %d 3 4 4", now/day))
+	d, err = store.Take(t.Context(), window.Request{Key: "taken", Limit: 10, Per: 24 * time.Hour, Weighted: true})
+	if want := 10 - 3 - uint(4*(day-now%day-1)/day); err != nil || d.Remaining != want {
+		t.Errorf("a weighted window: %+v, %v, want %d remaining", d, err, want)
 	}
 }

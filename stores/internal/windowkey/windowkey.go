@@ -1,4 +1,4 @@
-// Package windowkey names the key under which a window's counts are stored.
+// Package windowkey has what the stores share about a window's stored key.
 package windowkey
 
 import (
@@ -9,6 +9,10 @@ import (
 
 	"github.com/retryquota/retryquota/window"
 )
+
+// MaxCount is the largest limit on a server. Lua's numbers are exact up to here, and
+// Memcached's counters are far from wrapping around.
+const MaxCount uint64 = 1<<53 - 1
 
 // Of returns the stored key for req. The user's key is hashed, because it may be a
 // secret such as an API token, and may be of any length and hold any bytes.

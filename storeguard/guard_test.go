@@ -1,0 +1,190 @@
+package storeguard_test
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"math"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/retryquota/retryquota/storeguard"
+)
+
+const timeout = 100 * time.Millisecond
+
+var errBroken = errors.New("broken")
+
+// A rig is a Guard that counts its log lines, and the calls that reach the store.
+type rig struct {
+	*storeguard.Guard
+	slog.Handler
+	t                        *testing.T
+	warnings, infos, reached atomic.Int64
+}
+
+func newRig(t *testing.T, timeout time.Duration) *rig {
+	r := &rig{t: t}
+	r.Guard = storeguard.New(timeout, slog.New(r))
+	return r
+}
+
+func (*rig) Enabled(context.Context, slog.Level) bool { return true }
+func (r *rig) WithAttrs([]slog.Attr) slog.Handler     { return r }
+
+func (r *rig) Handle(_ context.Context, line slog.Record) error {
+	map[slog.Level]*atomic.Int64{slog.LevelWarn: &r.warnings, slog.LevelInfo: &r.infos}[line.Level].Add(1)
+	return nil
+}
+
+// call makes a call that the store answers with err after d, ignoring its context.
+func (r *rig) call(o storeguard.Options, d time.Duration, err error) (waited time.Duration, _ error) {
+	start := time.Now()
+	_, got := storeguard.Do(r.t.Context(), r.Guard, o, func(context.Context) (int, error) {
+		r.reached.Add(1)
+		select {
+		case <-time.After(d):
+		case <-r.t.Context().Done():
+		}
+		return 0, err
+	})
+	return time.Since(start), got
+}
+
+// up reports whether a call to the shard is answered.
+func (r *rig) up(shard string) bool {
+	_, err := r.call(storeguard.Options{Shard: shard}, 0, nil)
+	return err == nil
+}
+
+const never = 1000 * time.Hour
+
+func TestTimeoutLeavesTimeToConnect(t *testing.T) {
+	for _, tt := range []struct {
+		reason  string
+		answers []time.Duration
+		want    time.Duration
+	}{
+		{"the first call has four timeouts to connect", nil, 5 * timeout},
+		{"a store nearby needs next to nothing", []time.Duration{4 * timeout, 0}, timeout},
+		{"a distant one gets eight of its quickest round trips", []time.Duration{timeout / 10, timeout}, timeout + 8*timeout/10},
+		{"but no more than the first call did", []time.Duration{timeout}, 5 * timeout},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, timeout)
+			for _, d := range tt.answers {
+				if _, err := r.call(storeguard.Options{}, d, nil); err != nil {
+					t.Errorf("%s: an answer after %v gave %v", tt.reason, d, err)
+				}
+			}
+			if waited, err := r.call(storeguard.Options{}, never, nil); err == nil || waited != tt.want || r.up("") {
+				t.Errorf("%s: %v after %v, want %v and a store that is down", tt.reason, err, waited, tt.want)
+			}
+		})
+	}
+}
+
+func TestNoTimeout(t *testing.T) {
+	for _, none := range []time.Duration{0, -1, math.MaxInt64} {
+		synctest.Test(t, func(t *testing.T) {
+			if _, err := newRig(t, none).call(storeguard.Options{}, never, nil); err != nil {
+				t.Errorf("timeout %v: %v", none, err)
+			}
+		})
+	}
+}
+
+func TestErrorsTakeOnlyTheirShardDown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, a := newRig(t, timeout), storeguard.Options{Shard: "a"}
+		for range 10 {
+			_, _ = r.call(a, 0, errBroken)
+		}
+		if r.reached.Load() != 3 || !r.Failing("a") || r.up("a") || r.Failing("b") || !r.up("b") {
+			t.Errorf("%d calls reached the shard, or the wrong one is down", r.reached.Load())
+		}
+		time.Sleep(storeguard.ProbeInterval)
+		for range 2 {
+			if !r.up("a") || r.Failing("a") {
+				t.Error("the shard is not back")
+			}
+		}
+		if r.warnings.Load() != 1 || r.infos.Load() != 1 {
+			t.Errorf("%d warnings and %d other lines", r.warnings.Load(), r.infos.Load())
+		}
+	})
+}
+
+func TestErrorsTogetherCountAsOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, timeout)
+		for round := range 3 {
+			var wg sync.WaitGroup
+			for range 8 {
+				wg.Go(func() {
+					if _, err := r.call(storeguard.Options{}, time.Millisecond, errBroken); !errors.Is(err, errBroken) {
+						t.Errorf("round %d: %v", round, err)
+					}
+				})
+			}
+			wg.Wait()
+		}
+		if r.up("") {
+			t.Error("three errors in a row left the store up")
+		}
+		if _, err := r.call(storeguard.Options{Insist: true}, 0, nil); err != nil || !r.up("") {
+			t.Errorf("insisting gave %v, or left the store down", err)
+		}
+	})
+}
+
+func TestLateOutcomesAreIgnored(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, time.Hour)
+		go func() { _, _ = r.call(storeguard.Options{}, time.Millisecond, nil) }()
+		synctest.Wait()
+		for range 3 {
+			_, _ = r.call(storeguard.Options{}, 0, errBroken)
+		}
+		time.Sleep(2 * time.Millisecond)
+		if r.up("") {
+			t.Error("an answer from before the outage ended it")
+		}
+	})
+}
+
+func TestCooperativeCallerLeaves(t *testing.T) {
+	hang := func(ctx context.Context) func() error {
+		return func() error { <-ctx.Done(); return ctx.Err() }
+	}
+	for _, tt := range []struct {
+		reason  string
+		outcome func(context.Context) func() error
+		wantUp  bool
+	}{
+		{"a call that was never sent says nothing", func(context.Context) func() error { return nil }, true},
+		{"one that is answered later is healthy", func(context.Context) func() error { return func() error { return nil } }, true},
+		{"one that never is takes the store down", hang, false},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, timeout)
+			caller, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+			defer cancel()
+			_, err := storeguard.Do(caller, r.Guard, storeguard.Options{Cooperative: true}, func(ctx context.Context) (int, error) {
+				call := storeguard.CallOf(ctx)
+				if _, ok := call.Deadline(); ok {
+					t.Error("the store may block for longer than the caller waits")
+				}
+				<-call.Caller().Done()
+				return 0, call.Leave(tt.outcome(ctx))
+			})
+			time.Sleep(5 * timeout)
+			if !errors.Is(err, context.DeadlineExceeded) || r.up("") != tt.wantUp {
+				t.Errorf("%s: got %v", tt.reason, err)
+			}
+		})
+	}
+}

@@ -1,0 +1,259 @@
+package redisstore_test
+
+import (
+	"context"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/retryquota/retryquota/internal/testserver"
+	"github.com/retryquota/retryquota/stores/internal/storecheck"
+	"github.com/retryquota/retryquota/stores/redisstore"
+	"github.com/retryquota/retryquota/window"
+)
+
+const far = 50 * time.Millisecond
+
+func TestOverLinks(t *testing.T) {
+	for _, program := range []string{"redis-server", "valkey-server"} {
+		t.Run(program, func(t *testing.T) {
+			t.Parallel()
+			addr := testserver.Redis(t, program).Addr
+			storecheck.OverLinks(t, func(t *testing.T, link storecheck.Link) window.Store {
+				// One of each, since this option changes how a lone call is sent.
+				options := &redis.Options{Addr: link.Proxies[addr].Addr, ContextTimeoutEnabled: program == "redis-server"}
+				return redisstore.New(closing(t, redis.NewClient(options)))
+			}, addr)
+		})
+	}
+	t.Run("cluster", func(t *testing.T) {
+		t.Parallel()
+		addrs := addrsOf(cluster(t))
+		storecheck.OverLinks(t, func(t *testing.T, link storecheck.Link) window.Store {
+			return redisstore.New(closing(t, redis.NewClusterClient(&redis.ClusterOptions{Addrs: addrs, Dialer: through(link)})))
+		}, addrs...)
+	})
+}
+
+func TestPauseDoesNotLiftTheLimit(t *testing.T) {
+	for _, honoursDeadlines := range []bool{false, true} {
+		proxy := testserver.NewProxy(t, anyServer(t))
+		client := closing(t, redis.NewClient(&redis.Options{Addr: proxy.Addr, ContextTimeoutEnabled: honoursDeadlines}))
+		l, _ := storecheck.Limiter(t, redisstore.New(client), 100)
+		before, _ := storecheck.Flood(t, l, "key", 1, 200)
+		proxy.Stall(time.Minute)
+		storecheck.Promptly(t, func() {
+			if during, degraded := storecheck.Flood(t, l, "key", 8, 1000); before+during > 200 || degraded != 8000 {
+				t.Errorf("%d were allowed before and %d during the pause, with %d degraded", before, during, degraded)
+			}
+		})
+		proxy.Stall(0)
+	}
+}
+
+func TestSilentConnectionIsLeftBehind(t *testing.T) {
+	storecheck.NoLeaks(t)
+	proxy := testserver.NewProxy(t, anyServer(t))
+	l, _ := storecheck.Limiter(t, redisstore.New(connect(t, proxy.Addr)), 10)
+	storecheck.AwaitRecovery(t, l)
+	proxy.MuteReplies.Store(1)
+	storecheck.Promptly(t, func() {
+		if _, degraded := storecheck.Flood(t, l, "key", 1, 1); degraded != 1 {
+			t.Error("a call without an answer was not degraded")
+		}
+		storecheck.AwaitRecovery(t, l)
+	})
+	if allowed, _ := storecheck.Flood(t, l, "key", 1, 10); allowed != 9 {
+		t.Errorf("%d more were allowed after 1, at a limit of 10", allowed)
+	}
+}
+
+func TestFailedShardLeavesTheOthersExact(t *testing.T) {
+	subtests := map[string]func(*testing.T){}
+	for name, fail := range map[string]func(*testserver.Server){"Killed": (*testserver.Server).Kill, "Hung": (*testserver.Server).Pause} {
+		subtests["Cluster/"+name] = func(t *testing.T) {
+			servers := cluster(t)
+			failOneShard(t, redis.NewClusterClient(&redis.ClusterOptions{Addrs: addrsOf(servers)}), servers[1], fail)
+		}
+		subtests["Ring/"+name] = func(t *testing.T) {
+			a, b := testserver.Redis(t, "redis-server"), testserver.Redis(t, "redis-server")
+			options := &redis.RingOptions{Addrs: map[string]string{"a": a.Addr, "b": b.Addr}, HeartbeatFrequency: time.Hour}
+			failOneShard(t, redis.NewRing(options), b, fail)
+		}
+	}
+	storecheck.Together(t, subtests)
+}
+
+func failOneShard(t *testing.T, client redis.UniversalClient, victim *testserver.Server, fail func(*testserver.Server)) {
+	store := redisstore.New(closing(t, client))
+	l, _ := storecheck.Limiter(t, store, 1, func(o *window.Options) { o.StoreTimeout = 500 * time.Millisecond })
+	const keys = 30
+	for i := range keys {
+		storecheck.Flood(t, l, strconv.Itoa(i), 1, 1)
+	}
+	fail(victim)
+	var (
+		wg   sync.WaitGroup
+		lost atomic.Int64
+	)
+	for i := range keys {
+		key, want := strconv.Itoa(i), [2]int64{}
+		if store.Shard(window.Request{Key: key, Per: time.Hour}) == victim.Addr {
+			want = [2]int64{1, 50}
+			lost.Add(1)
+		}
+		wg.Go(func() {
+			var got [2]int64
+			for range 50 {
+				allowed, degraded := storecheck.Flood(t, l, key, 1, 1)
+				got = [2]int64{got[0] + allowed, got[1] + degraded}
+				time.Sleep(20 * time.Millisecond)
+			}
+			if got != want {
+				t.Errorf("key %s: %v were allowed and degraded, want %v", key, got, want)
+			}
+		})
+	}
+	wg.Wait()
+	if lost.Load() == 0 || lost.Load() == keys {
+		t.Errorf("%d of %d keys were on the shard", lost.Load(), keys)
+	}
+}
+
+// 10,000 calls a second for one second, each with a key of its own and a short deadline.
+func TestWorkDoesNotPileUp(t *testing.T) {
+	storecheck.NoLeaks(t)
+	addr := testserver.Redis(t, "redis-server").Addr
+	l, _ := storecheck.Limiter(t, redisstore.New(connect(t, testserver.NewSlowProxy(t, addr, far).Addr)), 1)
+	storecheck.AwaitRecovery(t, l)
+	var (
+		wg      sync.WaitGroup
+		allowed atomic.Int64
+	)
+	const calls = 10_000
+	start := time.Now()
+	for i := range calls {
+		time.Sleep(time.Until(start.Add(time.Duration(i) * time.Second / calls)))
+		wg.Go(func() {
+			ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+			defer cancel()
+			if d, _ := l.Allow(ctx, strconv.Itoa(i), 1); d.Allowed && !d.Degraded {
+				allowed.Add(1)
+			}
+		})
+	}
+	wg.Wait()
+	// The flights that connect are too slow for their callers. One flight at a time would
+	// allow about 1,000. The bounds are wide for a busy machine: package batch has exact ones.
+	counted := len(connect(t, addr).Keys(t.Context(), "retryquota:1:window:*").Val())
+	t.Logf("%d allowed, %d counted", allowed.Load(), counted)
+	if allowed.Load() < calls/4 || counted < int(allowed.Load()) {
+		t.Errorf("%d were allowed and %d counted", allowed.Load(), counted)
+	}
+}
+
+func TestNewProcessFarFromAnEmptyQuota(t *testing.T) {
+	for _, addrs := range [][]string{{testserver.Redis(t, "redis-server").Addr}, addrsOf(cluster(t))} {
+		near := closing(t, redis.NewUniversalClient(&redis.UniversalOptions{Addrs: addrs}))
+		other, _ := newQuota(t, near, "key", still, patient)
+		take(t, other, 500)
+		check(t, near.ScriptFlush(t.Context()).Err())
+
+		distant := closing(t, redis.NewUniversalClient(&redis.UniversalOptions{Addrs: addrs, Dialer: through(storecheck.NewLink(t, far, addrs...))}))
+		q, log := newQuota(t, distant, "key", still)
+		if _, err := q.GetToken(t.Context(), 14); err == nil {
+			t.Errorf("on %d servers, a retry was granted", len(addrs))
+		}
+		check(t, q.AddTokens(3))
+		check(t, q.Close())
+		wantBalance(t, near, "key", 3)
+		log.Want(t, 0, 0)
+	}
+}
+
+func TestWaitersAreServedTogether(t *testing.T) {
+	addr := anyServer(t)
+	proxy := testserver.NewSlowProxy(t, addr, 5*time.Millisecond)
+	q, _ := newQuota(t, connect(t, proxy.Addr), "key", still, patient, func(o *redisstore.QuotaOptions) { o.MaxWait = time.Minute })
+	other, _ := newQuota(t, connect(t, addr), "key", still, patient)
+	take(t, other, 500)
+	var wg sync.WaitGroup
+	for range 500 {
+		wg.Go(func() {
+			if _, err := q.GetToken(t.Context(), 14); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	testserver.Eventually(t, "the waiters to poll", func() bool { return proxy.Replies.Load() > 8 })
+	before := proxy.Replies.Load()
+	check(t, other.AddTokens(100_000))
+	check(t, other.Flush(t.Context()))
+	wg.Wait()
+	if trips := proxy.Replies.Load() - before; trips > 25 {
+		t.Errorf("serving 500 waiters took %d round trips", trips)
+	}
+	wantBalance(t, connect(t, addr), "key", 100_000-500*14)
+}
+
+// Held retries release their tokens and pay again. Here they also queue, leave at any
+// moment, and lose replies.
+func TestPayingAgainAndAgainLosesNothing(t *testing.T) {
+	storecheck.NoLeaks(t)
+	addr := anyServer(t)
+	proxy := testserver.NewSlowProxy(t, addr, 5*time.Millisecond)
+	q, log := newQuota(t, connect(t, proxy.Addr), "key", still, patient, func(o *redisstore.QuotaOptions) { o.MaxWait = 30 * time.Millisecond })
+	take(t, q, 10)
+	var (
+		wg   sync.WaitGroup
+		held atomic.Int64
+	)
+	for i := range 100 {
+		wg.Go(func() {
+			for round := range 30 {
+				if i == 0 && round%10 == 5 {
+					proxy.CutReplies.Store(1)
+				}
+				ctx, cancel := context.WithTimeout(t.Context(), time.Duration(1+(i+round)%40)*time.Millisecond)
+				if release, err := q.GetToken(ctx, 14); err == nil {
+					if n := held.Add(14); n > 490 {
+						t.Errorf("%d tokens are held at once", n)
+					}
+					time.Sleep(time.Millisecond)
+					held.Add(-14)
+					_ = release()
+				}
+				cancel()
+			}
+		})
+	}
+	wg.Wait()
+	check(t, q.Close())
+	other, _ := newQuota(t, connect(t, addr), "key", still, patient)
+	testserver.Eventually(t, "the balance to be whole", func() bool { return balance(t, other) == 490 })
+	log.Want(t, 0, 0)
+}
+
+func TestCloseLosesNothing(t *testing.T) {
+	addr := anyServer(t)
+	direct := connect(t, addr)
+	q, _ := newQuota(t, connect(t, testserver.NewSlowProxy(t, addr, far).Addr), "key", still, patient)
+	early, late := take(t, q, 100), take(t, q, 14)
+	check(t, early())
+	var wg sync.WaitGroup
+	for range 2 {
+		wg.Go(func() {
+			if err := q.Close(); err != nil {
+				t.Error(err)
+			}
+			wantBalance(t, direct, "key", 486)
+		})
+	}
+	wg.Wait()
+	check(t, late())
+	wantBalance(t, direct, "key", 500)
+}

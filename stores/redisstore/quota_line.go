@@ -1,0 +1,150 @@
+package redisstore
+
+import (
+	"container/list"
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/retryquota/retryquota/ratelimit"
+)
+
+// pollInterval is how often a line asks for tokens that other processes may have added.
+const pollInterval = 100 * time.Millisecond
+
+// A line is the calls that wait for a Quota's tokens, in order of arrival. While it has
+// any, one goroutine asks for all who are likely to be paid, in one round trip.
+type line struct {
+	length  atomic.Int64
+	changed chan struct{} // wakes that goroutine
+
+	mu      sync.Mutex
+	waiters list.List // of *waiter
+	serving bool      // that goroutine is running
+}
+
+type waiter struct {
+	cost   uint
+	place  *list.Element // nil once it has left, or been answered
+	answer chan grant
+}
+
+// A grant is what GetToken returns.
+type grant struct {
+	release func() error
+	err     error
+}
+
+// wait is GetToken for a caller who has to queue.
+func (q *Quota) wait(ctx context.Context, cost uint) (func() error, error) {
+	w := &waiter{cost: cost, answer: make(chan grant, 1)}
+	if start := q.line.join(w); start {
+		go q.serve()
+	}
+	timeout := time.NewTimer(q.maxWait)
+	defer timeout.Stop()
+	select {
+	case g := <-w.answer:
+		return g.release, g.err
+	case <-timeout.C:
+	case <-ctx.Done():
+	}
+	if !q.line.remove(w) { // it was answered at the same moment
+		g := <-w.answer
+		return g.release, g.err
+	}
+	if q.line.length.Load() == 0 {
+		q.line.signal()
+	}
+	if ctx.Err() != nil {
+		return q.local.GetToken(ctx, cost) // for its error
+	}
+	return nil, ratelimit.QuotaExceededError{Available: q.Remaining(), Requested: cost}
+}
+
+// serve pays waiters until there are none.
+func (q *Quota) serve() {
+	for progress := false; ; {
+		if !progress {
+			select {
+			case <-q.line.changed:
+			case <-time.After(pollInterval):
+			}
+		}
+		party := q.line.front(q.Remaining())
+		if len(party) == 0 {
+			return
+		}
+		progress = q.pay(party)
+	}
+}
+
+// pay asks for the party's tokens, and reports whether any of it has left the line.
+func (q *Quota) pay(party []*waiter) (progress bool) {
+	ctx, claims := context.Background(), make([]*claim, len(party))
+	for i, w := range party {
+		claims[i] = &claim{cost: w.cost}
+	}
+	q.ask(ctx, claims...)
+	for i, w := range party {
+		release, err := q.collect(ctx, claims[i])
+		if q.worthWaiting(err, w.cost) {
+			continue
+		}
+		progress = true
+		if q.line.remove(w) {
+			w.answer <- grant{release, err}
+		} else if err == nil {
+			_ = release() // its caller has left
+		}
+	}
+	return progress
+}
+
+// join adds w, and reports whether the line needs a goroutine to serve it.
+func (l *line) join(w *waiter) (start bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	w.place = l.waiters.PushBack(w)
+	l.length.Add(1)
+	start, l.serving = !l.serving, true
+	return start
+}
+
+// remove takes w out, and reports whether it was still in.
+func (l *line) remove(w *waiter) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if w.place == nil {
+		return false
+	}
+	l.waiters.Remove(w.place)
+	w.place = nil
+	l.length.Add(-1)
+	return true
+}
+
+// front returns the first waiter, and those behind it that tokens would pay for too.
+// If it returns none, the serving goroutine must end.
+func (l *line) front(tokens uint) (party []*waiter) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for e := l.waiters.Front(); e != nil; e = e.Next() {
+		w := e.Value.(*waiter)
+		if w.cost > tokens && len(party) > 0 {
+			break
+		}
+		party, tokens = append(party, w), tokens-min(w.cost, tokens)
+	}
+	l.serving = len(party) > 0
+	return party
+}
+
+// signal has the serving goroutine, if there is one, look again at once.
+func (l *line) signal() {
+	select {
+	case l.changed <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,159 @@
+package window
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/retryquota/retryquota/internal/queue"
+)
+
+// lines holds the callers of Wait, in one line for each key that has any.
+type lines struct {
+	count atomic.Int64 // len(byKey), so that calls take no lock while nobody waits
+
+	mu    sync.Mutex // guards each line too
+	byKey map[string]*line
+}
+
+// A line is the waiters for one key. Only the first asks the store, for itself and for
+// those behind it who are likely to fit.
+type line struct {
+	waiters queue.Queue[request]
+
+	room   uint      // what was left at the latest decision
+	roomAt time.Time // when the first waiter will fit, if it has been refused
+}
+
+// A request is one call of Wait.
+type request struct {
+	cost     uint
+	admitted bool
+}
+
+type waiter = queue.Waiter[request]
+
+// A place is one waiter in its line.
+type place struct {
+	lines  *lines
+	key    string
+	line   *line
+	waiter *waiter
+}
+
+func (ls *lines) has(key string) bool {
+	if ls.count.Load() == 0 {
+		return false
+	}
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	return ls.byKey[key] != nil
+}
+
+// join adds a waiter for key. refusal is what the store has told it, or zero.
+func (ls *lines) join(key string, cost uint, refusal Decision) place {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	ln := ls.byKey[key]
+	if ln == nil {
+		ln = new(line)
+		if refusal != (Decision{}) {
+			ln.roomAt = time.Now().Add(refusal.RetryAfter)
+		}
+		if ls.byKey == nil {
+			ls.byKey = map[string]*line{}
+		}
+		ls.byKey[key] = ln
+		ls.count.Add(1)
+	}
+	return place{ls, key, ln, ln.waiters.Join(request{cost: cost})}
+}
+
+// leave takes the waiter out, if it has not been admitted.
+func (p place) leave() {
+	p.lines.mu.Lock()
+	defer p.lines.mu.Unlock()
+	wasFirst := p.line.waiters.First() == p.waiter
+	p.line.waiters.Leave(p.waiter)
+	if wasFirst {
+		p.passOn()
+	}
+}
+
+// passOn wakes the new first waiter, or drops a line that is empty. The lock is held.
+func (p place) passOn() {
+	p.line.roomAt = time.Time{}
+	if next := p.line.waiters.First(); next != nil {
+		next.Wake()
+		return
+	}
+	delete(p.lines.byKey, p.key)
+	if p.lines.count.Add(-1) == 0 {
+		p.lines.byKey = nil // a map keeps its memory when it is emptied
+	}
+}
+
+// A view is what a waiter knows at one moment.
+type view struct {
+	admitted, first bool
+	refused         bool          // the first waiter has been
+	untilRoom       time.Duration // for the first waiter, and so at least for the others
+}
+
+func (p place) look() view {
+	p.lines.mu.Lock()
+	defer p.lines.mu.Unlock()
+	return view{
+		admitted:  p.waiter.Value.admitted,
+		first:     p.line.waiters.First() == p.waiter,
+		refused:   !p.line.roomAt.IsZero(),
+		untilRoom: max(time.Until(p.line.roomAt), 0),
+	}
+}
+
+// sleep returns when the waiter is admitted or becomes the first, ctx ends, or d is over.
+func (p place) sleep(ctx context.Context, d time.Duration) {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-p.waiter.Woken():
+	case <-timer.C:
+	case <-ctx.Done():
+	}
+}
+
+// gather returns the first waiter and those behind it who fit in the room that was last
+// seen, with their total cost. Asking for each in turn would admit one in each round trip.
+func (p place) gather(limit uint) (party []*waiter, cost uint) {
+	p.lines.mu.Lock()
+	defer p.lines.mu.Unlock()
+	waiters, room := &p.line.waiters, max(min(p.line.room, limit), p.waiter.Value.cost)
+	for w := waiters.First(); w != nil && w.Value.cost <= room-cost; w = waiters.First() {
+		party, cost = append(party, w), cost+w.Value.cost
+		waiters.Leave(w)
+	}
+	for _, w := range slices.Backward(party) { // they keep their places until they are admitted
+		waiters.Rejoin(w)
+	}
+	return party, cost
+}
+
+// settle applies the store's decision about a party. One that was refused is followed at
+// once by a smaller one, unless it was the first waiter alone.
+func (p place) settle(party []*waiter, d Decision) {
+	p.lines.mu.Lock()
+	defer p.lines.mu.Unlock()
+	p.line.room, p.line.roomAt = d.Remaining, time.Time{}
+	switch {
+	case d.Allowed:
+		for _, w := range party {
+			w.Value.admitted = true
+			p.line.waiters.Serve(w)
+		}
+		p.passOn()
+	case len(party) == 1:
+		p.line.roomAt = time.Now().Add(d.RetryAfter)
+	}
+}

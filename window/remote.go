@@ -1,0 +1,105 @@
+package window
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"math"
+	"sync/atomic"
+	"time"
+
+	"github.com/retryquota/retryquota/budget"
+	"github.com/retryquota/retryquota/internal/pause"
+	"github.com/retryquota/retryquota/storeguard"
+)
+
+// A remote is a Store that can fail, with what decides while it does.
+type remote struct {
+	store Store
+	rule  Request // without Key and Cost
+	guard *storeguard.Guard
+
+	maxContention time.Duration // 0 for no limit
+
+	fallbackLimit uint
+	fallback      atomic.Pointer[table] // nil until the store first fails
+}
+
+func newRemote(store Store, rule Request, o Options) *remote {
+	return &remote{
+		store:         store,
+		rule:          rule,
+		guard:         storeguard.New(o.StoreTimeout, cmp.Or(o.Logger, slog.Default())),
+		maxContention: max(o.StoreTimeout, 0),
+		fallbackLimit: o.FallbackLimit,
+	}
+}
+
+// take asks the store, again while it loses races, and falls back if it fails.
+func (r *remote) take(ctx context.Context, key string, cost uint) (Decision, error) {
+	if t := r.fallback.Load(); t != nil {
+		t.store.tick() // or the keys of an outage would stay until the next one
+	}
+	req := r.rule
+	req.Key, req.Cost = key, cost
+
+	const maxSpread = 20 * time.Millisecond
+	var firstLoss time.Time
+	for spread := 100 * time.Microsecond; ; spread = min(2*spread, maxSpread) {
+		a, err := r.ask(ctx, req)
+		switch {
+		case err != nil && ctx.Err() != nil:
+			return Decision{}, ctx.Err()
+		case err != nil:
+			return r.fallBack(key, cost), nil
+		case !errors.Is(a.err, ErrContended):
+			return a.decision, a.err
+		case firstLoss.IsZero():
+			firstLoss = time.Now()
+		case r.maxContention > 0 && time.Since(firstLoss)+spread >= r.maxContention:
+			// The store is healthy, so falling back would break the limit for nothing.
+			return Decision{RetryAfter: maxSpread}, nil
+		}
+		if err := pause.For(ctx, pause.Jitter(spread)); err != nil {
+			return Decision{}, err
+		}
+	}
+}
+
+// An answer is a healthy store's, which may still be an error.
+type answer struct {
+	decision Decision
+	err      error
+}
+
+func (r *remote) ask(ctx context.Context, req Request) (answer, error) {
+	var o storeguard.Options
+	if sharded, ok := r.store.(ShardedStore); ok {
+		o.Shard = sharded.Shard(req)
+	}
+	_, o.Cooperative = r.store.(CooperativeStore)
+	return storeguard.Do(ctx, r.guard, o, func(ctx context.Context) (answer, error) {
+		d, err := r.store.Take(ctx, req)
+		if errors.Is(err, ErrContended) || errors.Is(err, budget.ErrTooCostly) {
+			return answer{err: err}, nil
+		}
+		return answer{decision: d}, err
+	})
+}
+
+func (r *remote) fallBack(key string, cost uint) (d Decision) {
+	switch {
+	case r.fallbackLimit == math.MaxUint:
+		d = Decision{Allowed: true, Remaining: r.rule.Limit}
+	case cost > r.fallbackLimit: // only the store's return can help
+		d.RetryAfter = storeguard.ProbeInterval
+	default:
+		if r.fallback.Load() == nil {
+			r.fallback.CompareAndSwap(nil, NewMemoryStore().table(r.rule))
+		}
+		d = r.fallback.Load().take(key, r.fallbackLimit, cost)
+	}
+	d.Degraded = true
+	return d
+}

@@ -1,0 +1,96 @@
+package window
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/retryquota/retryquota/budget"
+	"github.com/retryquota/retryquota/internal/pause"
+	"github.com/retryquota/retryquota/internal/saturate"
+	"github.com/retryquota/retryquota/internal/toolate"
+)
+
+// Wait takes cost from key's window when there is room. This Limiter's waiters for a key
+// are served in order of arrival, though Allow does not queue behind them.
+//
+// As soon as it knows that the wait is longer than MaxWait, it fails with a
+// [budget.ExhaustedError]. If the wait would pass ctx's deadline, that error also
+// matches context.DeadlineExceeded. Package retry retries neither. The other errors are
+// those of Allow.
+func (l *Limiter) Wait(ctx context.Context, key string, cost uint) error {
+	var refusal Decision
+	if cost == 0 || cost > l.rule.Limit || ctx.Err() != nil || !l.lines.has(key) {
+		d, err := l.Allow(ctx, key, cost)
+		if d.Allowed || err != nil {
+			return notRetried(err, nil)
+		}
+		refusal = d
+	}
+	p := l.lines.join(key, cost, refusal)
+	defer p.leave()
+	return l.await(ctx, p)
+}
+
+// await returns when p has been admitted, or its caller has to give up.
+func (l *Limiter) await(ctx context.Context, p place) error {
+	began := time.Now()
+	for {
+		v := p.look()
+		left := max(l.opts.MaxWait, 0) - time.Since(began)
+		exhausted := budget.ExhaustedError{RetryAfter: max(v.untilRoom, 1)}
+		switch {
+		case v.admitted:
+			return nil
+		case ctx.Err() != nil:
+			return notRetried(ctx.Err(), exhausted)
+		case v.refused && v.untilRoom > left, !v.first && left <= 0:
+			return exhausted
+		case pause.Outlasts(ctx, v.untilRoom):
+			return toolate.Error(exhausted)
+		case !v.first:
+			p.sleep(ctx, left)
+			continue
+		}
+		if v.refused {
+			_ = pause.For(ctx, l.pauseFor(ctx, v.untilRoom, left)) // ask returns ctx's error
+		}
+		if err := l.ask(ctx, p); err != nil {
+			return notRetried(err, exhausted)
+		}
+	}
+}
+
+// ask asks the store on behalf of p, which is the first waiter, and its party.
+func (l *Limiter) ask(ctx context.Context, p place) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	party, cost := p.gather(l.rule.Limit)
+	if len(party) > 1 { // leaving during the round trip would waste the others' room
+		ctx = context.WithoutCancel(ctx)
+	}
+	d, err := l.Allow(ctx, p.key, cost)
+	if err == nil {
+		p.settle(party, d)
+	}
+	return err
+}
+
+// pauseFor returns how long the first waiter sleeps after a refusal. Polling less often
+// must not cost the call, so the pause stays within MaxWait and the deadline.
+func (l *Limiter) pauseFor(ctx context.Context, untilRoom, left time.Duration) time.Duration {
+	wait := min(left, saturate.AddDuration(max(untilRoom, l.opts.PollInterval), pause.Jitter(l.opts.MaxJitter)))
+	if pause.Outlasts(ctx, wait) {
+		return untilRoom
+	}
+	return wait
+}
+
+// notRetried turns the error of a deadline into one that a retryer leaves alone.
+func notRetried(err, refusal error) error {
+	if errors.Is(err, context.DeadlineExceeded) {
+		return toolate.Error(refusal)
+	}
+	return err
+}
