@@ -15,10 +15,10 @@ import (
 const (
 	sdkRetryID = "Retry"
 
-	placeID   = "retryquota.Place"
-	callID    = "retryquota.Call"
-	attemptID = "retryquota.Attempt"
-	sendID    = "retryquota.Send"
+	attachmentID = "retryquota.Attach"
+	callID       = "retryquota.Call"
+	attemptID    = "retryquota.Attempt"
+	sendID       = "retryquota.Send"
 )
 
 // Attach is a smithy-go API option: append it to a client's APIOptions.
@@ -26,79 +26,88 @@ const (
 // On an AWS SDK client, whose Retryer must be r or come from [Standard.With], it
 // completes the SDK's own loop. It holds retries while the service is down; refunds a
 // retry that is canceled during its backoff, which the SDK does not; stops at once when
-// a backoff would pass the deadline; applies AttemptTimeout; and reports every [Event]
-// in full.
+// a backoff would pass the deadline; applies AttemptTimeout, except to long polls and
+// two-way event streams; and reports every [Event] in full.
 //
 // On a stack without the SDK's retry step it adds one, which assumes that the
 // operation is safe to repeat, and rewinds the request's stream.
 //
 // On both, a response body that is handed to the caller outlives AttemptTimeout.
 func (r *Standard) Attach(stack *middleware.Stack) error {
-	if _, ok := stack.Initialize.Get(placeID); ok { // the last Attach wins
-		_, _ = stack.Initialize.Remove(placeID)
-	}
-	if _, ok := stack.Finalize.Get(sdkRetryID); !ok {
-		if err := r.placeSteps(stack); err != nil {
+	// The last Attach wins.
+	remove(stack.Initialize, attachmentID)
+	remove(stack.Finalize, callID)
+
+	if !has(stack.Finalize, sdkRetryID) {
+		if slices.ContainsFunc(stack.Finalize.List(), isPresigner) {
+			return nil // nothing is sent, so there is nothing to retry, to wait for or to earn
+		}
+		if err := stack.Finalize.Add(plainLoop{r}, middleware.Before); err != nil {
 			return err
 		}
 	}
-	return stack.Initialize.Add(&placeStep{r: r, stack: stack}, middleware.After)
+	return stack.Initialize.Add(&attachment{r: r, stack: stack}, middleware.After)
 }
 
-// A placeStep puts our steps on either side of the SDK's retry step when the stack runs.
-// Until then, later API options could put steps of their own in between.
-type placeStep struct {
+func isPresigner(id string) bool { return strings.HasPrefix(id, "Presign") }
+
+// A phase is one of a stack's five lists of steps, such as Finalize.
+type phase[Step any] interface {
+	Get(id string) (Step, bool)
+	Remove(id string) (Step, error)
+}
+
+func has[Step any](p phase[Step], id string) bool {
+	_, ok := p.Get(id)
+	return ok
+}
+
+func remove[Step any](p phase[Step], id string) {
+	if has(p, id) { // Remove would spend allocations on an error
+		_, _ = p.Remove(id)
+	}
+}
+
+// An attachment is the step that places our other steps, when the stack first runs. Until
+// then, later API options could put steps of their own between ours and their neighbours.
+type attachment struct {
 	r     *Standard
 	stack *middleware.Stack
 	once  sync.Once
 	err   error
 }
 
-func (*placeStep) ID() string { return placeID }
+func (*attachment) ID() string { return attachmentID }
 
-func (p *placeStep) HandleInitialize(ctx context.Context, in middleware.InitializeInput, next middleware.InitializeHandler) (
+func (a *attachment) HandleInitialize(ctx context.Context, in middleware.InitializeInput, next middleware.InitializeHandler) (
 	out middleware.InitializeOutput, metadata middleware.Metadata, err error,
 ) {
-	p.once.Do(func() {
-		_, hasSDKLoop := p.stack.Finalize.Get(sdkRetryID)
-		_, hasOurLoop := p.stack.Finalize.Get(callID)
-		if hasSDKLoop || !hasOurLoop {
-			p.err = p.r.placeSteps(p.stack)
-		}
-	})
-	if p.err != nil {
-		return out, metadata, p.err
+	a.once.Do(func() { a.err = a.placeSteps() })
+	if a.err != nil {
+		return out, metadata, a.err
 	}
 	return next.HandleInitialize(ctx, in)
 }
 
-func (r *Standard) placeSteps(stack *middleware.Stack) error {
-	for _, id := range [...]string{callID, attemptID} {
-		if _, ok := stack.Finalize.Get(id); ok {
-			_, _ = stack.Finalize.Remove(id)
-		}
-	}
-	if _, ok := stack.Deserialize.Get(sendID); ok {
-		_, _ = stack.Deserialize.Remove(sendID)
-	}
+func (a *attachment) placeSteps() error {
+	finalize := a.stack.Finalize
+	remove(finalize, attemptID)
+	remove(a.stack.Deserialize, sendID)
 
-	if _, ok := stack.Finalize.Get(sdkRetryID); ok {
-		return errors.Join(
-			stack.Finalize.Insert(aroundSDKLoop{r}, sdkRetryID, middleware.Before),
-			stack.Finalize.Insert(insideSDKLoop{r}, sdkRetryID, middleware.After),
-			stack.Deserialize.Add(sendStep{}, middleware.After),
+	err := a.stack.Deserialize.Add(sendStep{}, middleware.After)
+	switch {
+	case has(finalize, sdkRetryID):
+		remove(finalize, callID)
+		return errors.Join(err,
+			finalize.Insert(aroundSDKLoop{a}, sdkRetryID, middleware.Before),
+			finalize.Insert(insideSDKLoop{a}, sdkRetryID, middleware.After),
 		)
+	case !has(finalize, callID): // a later option has removed the SDK's loop, to turn retries off
+		once := a.r.With(func(o *StandardOptions) { o.MaxAttempts = 1 })
+		return errors.Join(err, finalize.Add(plainLoop{once}, middleware.Before))
 	}
-	if slices.ContainsFunc(stack.Finalize.List(), isPresigner) {
-		return nil // nothing is sent, so there is nothing to retry or to wait for
-	}
-	return errors.Join(
-		stack.Finalize.Add(plainLoop{r}, middleware.Before),
-		stack.Deserialize.Add(sendStep{}, middleware.After),
-	)
+	return err
 }
-
-func isPresigner(id string) bool { return strings.HasPrefix(id, "Presign") }
 
 // plainLoop is the retry step of a stack that has none of its own.
 type plainLoop struct{ r *Standard }
@@ -115,7 +124,7 @@ func (l plainLoop) HandleFinalize(ctx context.Context, in middleware.FinalizeInp
 			call.abandon(NotReplayable, err)
 			break
 		}
-		out, metadata = call.send(ctx, in, next)
+		out, metadata = call.send(ctx, in, next, l.r.opts.AttemptTimeout)
 		call.settle()
 		call.proceed(replayOf(request))
 	}

@@ -3,18 +3,10 @@ package retry
 import (
 	"context"
 	"errors"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/aws/smithy-go/middleware"
-	smithyhttp "github.com/aws/smithy-go/transport/http"
-
-	"github.com/retryquota/retryquota/internal/saturate"
 )
-
-// sdkAttemptHeader is where the SDK tells the server "attempt=1; max=3".
-const sdkAttemptHeader = "Amz-Sdk-Request"
 
 // An attachedCall follows one run of the AWS SDK's loop, from a step on each side
 // of it. The loop itself stays, since it also corrects clock skew, numbers the
@@ -27,17 +19,18 @@ type attachedCall struct {
 	context.Context
 	Call
 
-	key         attachedKey
-	request     any    // as it was before the loop copied it for an attempt
-	unsettled   bool   // an attempt has been recorded, and not settled
-	forgetDelay func() // see leaveDelay
+	request     any                 // as it was before the loop copied it for an attempt
+	metadata    middleware.Metadata // of the latest attempt
+	rounds      int                 // the attempts that the loop has counted
+	unsettled   bool                // an attempt has been recorded, and not settled
+	forgetDelay func()              // see leaveDelay
 }
 
 // attachedKey is the context key of a dependency's attachedCall.
 type attachedKey struct{ *dependency }
 
 func (c *attachedCall) Value(key any) any {
-	if key == c.key {
+	if key == (attachedKey{c.r.dependency}) {
 		return c
 	}
 	return c.Context.Value(key)
@@ -55,84 +48,81 @@ func (c *attachedCall) adopt(r *Standard) {
 	}
 }
 
-type aroundSDKLoop struct{ r *Standard }
+type aroundSDKLoop struct{ *attachment }
 
 func (aroundSDKLoop) ID() string { return callID }
 
 func (s aroundSDKLoop) HandleFinalize(ctx context.Context, in middleware.FinalizeInput, next middleware.FinalizeHandler) (
 	out middleware.FinalizeOutput, metadata middleware.Metadata, err error,
 ) {
-	call := &attachedCall{Context: ctx, Call: s.r.Begin(ctx), key: attachedKey{s.r.dependency}, request: in.Request}
+	call := &attachedCall{Context: ctx, Call: s.r.Begin(ctx), request: in.Request}
 	out, metadata, err = next.HandleFinalize(call, in)
 	return out, metadata, call.finish(err)
 }
 
-type insideSDKLoop struct{ r *Standard }
+type insideSDKLoop struct{ *attachment }
 
 func (insideSDKLoop) ID() string { return attemptID }
 
-// HandleFinalize makes one attempt of the SDK's loop. After a failure that uses up no
-// attempt it sends again by itself, because the loop would count that one.
+// HandleFinalize makes one round of the SDK's loop. That is usually one attempt, but it
+// is none if the call ends while it is held, and several if the loop would miscount them.
 func (s insideSDKLoop) HandleFinalize(ctx context.Context, in middleware.FinalizeInput, next middleware.FinalizeHandler) (
 	out middleware.FinalizeOutput, metadata middleware.Metadata, err error,
 ) {
 	c := s.r.attachedCall(ctx)
-	c.resume()
-	for c.Wait() == nil {
-		out, metadata = c.send(ctx, in, next)
-		if c.last.err != nil {
-			c.readMaxAttempts(in.Request)
-		}
-		if !c.uncounted {
-			c.unsettled = true
-			return out, metadata, c.last.err
-		}
-		c.settle()
-		c.proceed(replayOf(c.request))
-		if !c.over {
-			in.Request = c.requestAfter(in.Request)
-		}
+	c.beginRound()
+	limit := c.r.opts.AttemptTimeout
+	if limit > 0 && waitsByDesign(s.stack) {
+		limit = 0
 	}
-	return out, metadata, c.final
+	for c.Wait() == nil {
+		out, c.metadata = c.send(ctx, in, next, limit)
+		if n, ok := sdkMaxAttempts(in.Request); ok {
+			c.maxAttempts = n
+		}
+		if !c.loopWouldMiscount() {
+			c.unsettled = true
+			return out, c.metadata, c.last.err
+		}
+		in.Request = c.prepareResend(in.Request)
+	}
+	return out, c.metadata, c.final
 }
 
-// resume takes the call back from the SDK's loop, which has slept out the delay.
-func (c *attachedCall) resume() {
+// beginRound takes the call back from the SDK's loop, which has slept out the delay.
+func (c *attachedCall) beginRound() {
+	c.rounds++
 	c.dropDelay()
 	c.attempt.decidedAt = time.Time{} // long ago
-	if c.unsettled {                  // the client's Retryer is not ours, and has retried without asking
+	if c.unsettled {
+		// The client's Retryer is not ours, and has retried without asking.
 		c.unsettled = false
 		c.settle()
 		c.attempt = attempt{}
 	}
 }
 
-// requestAfter returns the request to send in place of one that has just failed.
-func (c *attachedCall) requestAfter(failed any) any {
+// loopWouldMiscount reports whether the loop must not see the latest failure: that uses up
+// no attempt, or the loop is out of attempts and the call, whose count has restarted, is not.
+func (c *attachedCall) loopWouldMiscount() bool {
+	return c.uncounted || c.last.class.retryable() && c.rounds >= c.maxAttempts && c.used < c.maxAttempts
+}
+
+// prepareResend decides on a retry that the loop does not see, and returns its request.
+func (c *attachedCall) prepareResend(failed any) any {
+	asked := sdkRetryAfter(c.request, c.last.err)
+	c.last.hint = max(c.last.hint, min(asked, sdkMaxExtraSleep, c.r.opts.MaxHint))
+	c.settle()
+	c.proceed(replayOf(c.request))
+	if c.over {
+		return nil
+	}
 	request, err := freshRequest(c.request, true)
 	if err != nil {
 		c.abandon(NotReplayable, err)
 	}
-	if req, ok := request.(*smithyhttp.Request); ok && headerOf(failed, sdkAttemptHeader) != "" {
-		req.Header.Set(sdkAttemptHeader, headerOf(failed, sdkAttemptHeader))
-	}
+	copyHeader(request, failed, sdkAttemptHeader)
 	return request
-}
-
-// readMaxAttempts learns the loop's own limit, which RetryMaxAttempts may have changed.
-func (c *attachedCall) readMaxAttempts(request any) {
-	_, value, _ := strings.Cut(headerOf(request, sdkAttemptHeader), "max=")
-	value, _, _ = strings.Cut(value, ";")
-	if n, err := strconv.Atoi(value); err == nil && n > 0 {
-		c.maxAttempts = n
-	}
-}
-
-func headerOf(request any, name string) string {
-	if req, ok := request.(*smithyhttp.Request); ok {
-		return req.Header.Get(name)
-	}
-	return ""
 }
 
 // buyRetry answers the loop's wish to retry after opErr, and returns the call's error if it is over.
@@ -140,9 +130,12 @@ func (c *attachedCall) buyRetry(opErr error) error {
 	heldBefore := c.holding.total
 	if c.unsettled {
 		c.unsettled = false
-		c.last.retryBySDK()
-		c.maxAttempts = max(c.maxAttempts, c.sent+1) // the loop would not ask otherwise
-		c.sdkSleep = func(delay time.Duration) time.Duration { return sdkSleep(delay, opErr) }
+		if !c.cutShort {
+			c.last.retryBySDK()
+		}
+		c.maxAttempts = max(c.maxAttempts, c.rounds+1) // the loop would not ask otherwise
+		asked := sdkRetryAfter(c.request, opErr)
+		c.sdkSleep = func(delay time.Duration) time.Duration { return sdkSleep(delay, asked) }
 		c.settle()
 		c.proceed(replayOf(c.request))
 		if !c.over {
@@ -168,27 +161,12 @@ func (c *attachedCall) dropDelay() {
 	}
 }
 
-// sdkSleep returns how long the SDK sleeps when RetryDelay says delay: the server
-// can add up to 5 s, by a header in milliseconds.
-func sdkSleep(delay time.Duration, err error) time.Duration {
-	var answer *smithyhttp.ResponseError
-	if !errors.As(err, &answer) || answer.Response == nil || answer.Response.Response == nil {
-		return delay
-	}
-	ms, err := strconv.ParseUint(answer.Response.Header.Get("X-Amz-Retry-After"), 10, 63)
-	if err != nil {
-		return delay
-	}
-	asked := saturate.Duration(saturate.Mul(ms, uint64(time.Millisecond)))
-	return min(max(delay, asked), saturate.AddDuration(delay, 5*time.Second))
-}
-
 // finish ends the call that the SDK's loop ended with err, and returns its error.
 func (c *attachedCall) finish(err error) error {
 	c.dropDelay()
 	switch {
 	case c.over:
-	case c.unsettled && err != nil && isSDKGiveUp(err):
+	case c.unsettled && err != nil && isSDKGiveUp(err) && !c.last.gaveUp:
 		c.last.retryBySDK()
 		c.maxAttempts = c.used
 		c.settle()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"sync/atomic"
+	"time"
 
 	"github.com/aws/smithy-go/middleware"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
@@ -34,12 +35,12 @@ func (s *sending) Value(key any) any {
 	return s.Context.Value(key)
 }
 
-// send makes one attempt through the rest of the stack, and records it.
-func (c *Call) send(ctx context.Context, in middleware.FinalizeInput, next middleware.FinalizeHandler) (
+// send makes one attempt through the rest of the stack, and records it. A limit of 0 is none.
+func (c *Call) send(ctx context.Context, in middleware.FinalizeInput, next middleware.FinalizeHandler, limit time.Duration) (
 	middleware.FinalizeOutput, middleware.Metadata,
 ) {
 	s := &sending{Context: ctx}
-	if limit := c.r.opts.AttemptTimeout; limit > 0 {
+	if limit > 0 {
 		s.Context, s.cancel = c.attempt.startTimer(ctx, limit)
 	}
 	out, metadata, err := next.HandleFinalize(s, in)

@@ -128,7 +128,7 @@ func (r *Standard) settleRetry(ctx context.Context, release func() error, client
 // fails: the SDK has paid by now, and would keep the tokens and lose opErr.
 func (r *Standard) RetryDelay(attempt int, opErr error) (time.Duration, error) {
 	if canBeKey(opErr) {
-		if decided, ok := r.sdkDelays.Load(opErr); ok {
+		if decided, ok := r.sdkDelays.LoadAndDelete(opErr); ok {
 			return *decided.(*time.Duration), nil
 		}
 	}
@@ -137,8 +137,10 @@ func (r *Standard) RetryDelay(attempt int, opErr error) (time.Duration, error) {
 	return max(backoff, spreadHint(min(f.hint, r.opts.MaxHint), pause.NoDeadline)), nil
 }
 
-// leaveDelay has RetryDelay return delay for opErr, until forget is called. RetryDelay gets
-// no context, so the error is all that can lead it to what an attached call has decided.
+// leaveDelay has the next RetryDelay for opErr return delay, unless forget is called first.
+// RetryDelay gets no context, so only the error can lead it to what an attached call has
+// decided. The SDK's errors are one to an attempt. Calls that fail with one shared error at
+// the same instant may swap their delays, or draw new ones.
 func (d *dependency) leaveDelay(opErr error, delay time.Duration) (forget func()) {
 	if !canBeKey(opErr) {
 		return nil // RetryDelay draws again
@@ -147,5 +149,8 @@ func (d *dependency) leaveDelay(opErr error, delay time.Duration) (forget func()
 	return func() { d.sdkDelays.CompareAndDelete(opErr, &delay) }
 }
 
-// canBeKey reports whether err stands for one attempt alone, as the SDK's own errors do.
-func canBeKey(err error) bool { return reflect.ValueOf(err).Kind() == reflect.Pointer }
+// canBeKey reports whether a map can find err again.
+func canBeKey(err error) bool {
+	v := reflect.ValueOf(err)
+	return v.Comparable() && v.Equal(v)
+}
