@@ -14,6 +14,8 @@ func losesFewer(factor float64) func(*trial) {
 	}
 }
 
+func losesNoMoreThanNoQuota(t *trial) { t.within(Lost, 1, NoQuota()) }
+
 func losesAsNoQuota(t *trial) {
 	ours, theirs := t.compare(Lost, NoQuota())
 	t.atMost(Lost, ours, theirs+noise(theirs))
@@ -45,7 +47,7 @@ func TestGoals(t *testing.T) {
 		"quiet-restarts":    {losesFewer(10), whole, whole},
 		"tight-restart":     {losesFewer(20), whole, whole},
 		"blips":             {losesFewer(100), whole, 21 * sec},
-		"throttle-blips":    {losesFewer(1), whole, 2 * sec},
+		"throttle-blips":    {losesNoMoreThanNoQuota, whole, 2 * sec},
 		"workers-restart":   {losesFewer(10), whole, whole},
 		"brownouts":         {losesAsNoQuota, whole, 7 * sec},
 		"outage":            {loadsAsSDK, whole, 30 * sec},
@@ -71,7 +73,7 @@ func TestLikeShapes(t *testing.T) {
 		{"restart-busy", stream(3000, 3*sec, down().For(800*ms)).withLatency(ms).shortened(sec, 2*sec), losesFewer(100)},
 		{"restart-throttling", stream(300, 8*sec, down().Then(sec, Limit(ErrThrottled, 450))), losesFewer(20)},
 		{"workers-restart", looping(50, 4*sec, down().For(1400*ms)).withLatency(60*ms).shortened(3*sec, 4*sec), losesFewer(10)},
-		{"throttle-blip", stream(2500, 8*sec, Fail(ErrThrottled, 1).Spells(200*ms, 5*sec)).withLatency(80*ms).shortened(2*sec, 2*sec), losesFewer(1)},
+		{"throttle-blip", stream(2500, 8*sec, Fail(ErrThrottled, 1).Spells(200*ms, 5*sec)).withLatency(80*ms).shortened(2*sec, 2*sec), losesNoMoreThanNoQuota},
 		{"brownout", stream(700, 6*sec, Fail(ErrUnavailable, 0.25).For(4*sec)).withLatency(ms), losesAsNoQuota},
 		{"outage", stream(120, 60*sec, down()).withLatency(200 * ms), loadsAsSDK},
 		{"workers-outage-brief", looping(32, 500*ms, down()).withHealthy(sec), sendsNoMoreThanNoQuota},
