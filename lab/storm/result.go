@@ -15,13 +15,14 @@ import (
 const Step = 100 * time.Millisecond
 
 // A Sample counts the requests that were sent and the calls that ended in one [Step].
-type Sample struct{ Requests, Successes, Lost int }
+type Sample struct {
+	At                        time.Duration // when the step begins
+	Requests, Successes, Lost int
+}
 
 // A Result is what was counted in one run. Read it through a [Figure].
 type Result struct {
-	// Samples covers all calls, from Start on, which is a whole second before the fault.
-	Samples []Sample
-	Start   time.Duration
+	Samples []Sample      // in order, for each step in which something happened
 	End     time.Duration // of the last call
 
 	// These leave out the healthy time before the fault.
@@ -40,9 +41,14 @@ type call struct {
 }
 
 func (r *Result) sampleAt(now time.Duration) *Sample {
-	i := int((now - r.Start) / Step)
-	r.Samples = append(r.Samples, make([]Sample, max(i+1-len(r.Samples), 0))...)
-	return &r.Samples[i]
+	at := now.Truncate(Step)
+	if at > now { // Truncate rounds the times before the fault up
+		at -= Step
+	}
+	if len(r.Samples) == 0 || r.Samples[len(r.Samples)-1].At != at {
+		r.Samples = append(r.Samples, Sample{At: at})
+	}
+	return &r.Samples[len(r.Samples)-1]
 }
 
 // Results are runs that differ in their seed.
@@ -146,14 +152,13 @@ func requests(r Result) (n float64) {
 }
 
 func busiestSecond(r Result) float64 {
-	sinceFault := r.Samples[min(int(-r.Start/Step), len(r.Samples)):]
-	most := 0
-	for second := range slices.Chunk(sinceFault, int(time.Second/Step)) {
-		sent := 0
-		for _, sample := range second {
-			sent += sample.Requests
+	sent, most := map[time.Duration]int{}, 0
+	for _, sample := range r.Samples {
+		if sample.At >= 0 {
+			second := sample.At.Truncate(time.Second)
+			sent[second] += sample.Requests
+			most = max(most, sent[second])
 		}
-		most = max(most, sent)
 	}
 	return float64(most)
 }

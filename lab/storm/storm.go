@@ -55,7 +55,6 @@ type Scenario struct {
 // each attempt of a call has the same luck with the server and with its backoff.
 func Run(t *testing.T, s Scenario, c Contender, seed uint64) Result {
 	sim := &simulation{Scenario: s, seed: seed}
-	sim.result.Start = -s.Healthy.Truncate(time.Second) - time.Second
 	synctest.Test(t, func(*testing.T) {
 		sim.onset = time.Now().Add(s.Healthy)
 		sim.server = s.Fault()

@@ -112,9 +112,9 @@ func (col column) timeAxis(results []storm.Results) timeAxis {
 func (a timeAxis) points(s series, runs storm.Results) plotter.XYs {
 	counts := make([]float64, (a.until-a.from)/a.bin)
 	for _, r := range runs {
-		for i, sample := range r.Samples {
-			if at := r.Start + time.Duration(i)*storm.Step; at >= a.from && at < a.until {
-				counts[(at-a.from)/a.bin] += float64(s.count(sample)) / float64(len(runs))
+		for _, sample := range r.Samples {
+			if sample.At >= a.from && sample.At < a.until {
+				counts[(sample.At-a.from)/a.bin] += float64(s.count(sample)) / float64(len(runs))
 			}
 		}
 	}

@@ -17,7 +17,7 @@ import (
 // generalFlags apply to the standard scenarios too. The others describe the user's own.
 var generalFlags = []string{"seeds", "plots", "maxhold", "tokens", "window", "maxwait"}
 
-// maxDuration keeps sums of durations from overflowing, and a run's samples small.
+// maxDuration keeps sums of durations from overflowing.
 const maxDuration = 24 * time.Hour
 
 // parse reads the command line. For -h it writes to help, and returns flag.ErrHelp.

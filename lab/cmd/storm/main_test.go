@@ -73,9 +73,9 @@ func TestStandardChartsFindTheirScenarios(t *testing.T) {
 
 func TestPointsAreMeansOfRuns(t *testing.T) {
 	run := func(requests ...int) storm.Result {
-		r := storm.Result{Start: -3 * storm.Step}
-		for _, n := range requests {
-			r.Samples = append(r.Samples, storm.Sample{Requests: n})
+		var r storm.Result
+		for i, n := range requests {
+			r.Samples = append(r.Samples, storm.Sample{At: time.Duration(i-3) * storm.Step, Requests: n})
 		}
 		return r
 	}
@@ -119,10 +119,11 @@ func TestBadFlagsAreNamed(t *testing.T) {
 		"-fault errors -calls 5":            "-calls needs -workers",
 		"-fault errors -workers 2 -calls 0": "-calls must",
 		"-fault errors -adaptive":           "-adaptive needs",
-		"-fault errors -every 1s":           "-every",
-		"-fault errors -share 30":           "-share",
-		"-fault errors -latency 0":          "-latency",
-		"-fault errors -attempts 0":         "-attempts",
+		"-fault errors -workers 1 -calls 9000 -latency 24h": "a year",
+		"-fault errors -every 1s":                           "-every",
+		"-fault errors -share 30":                           "-share",
+		"-fault errors -latency 0":                          "-latency",
+		"-fault errors -attempts 0":                         "-attempts",
 	} {
 		if _, err := parse(strings.Fields(args), io.Discard); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", args, err, want)

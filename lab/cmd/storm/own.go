@@ -146,6 +146,8 @@ func (o *ownFlags) checkTraffic() error {
 	if o.has("calls") {
 		problems.need(!o.adaptive || float64(s.Workers)*float64(s.Calls) <= maxAdaptiveWakeUps, "with -adaptive, -workers times -calls must be at most 10 million")
 		problems.need(s.Calls >= 1 && s.Calls <= maxCalls, "-calls must be from 1 to 5 million")
+		busy := float64(s.Calls) / float64(s.Workers) * float64(s.Attempts) * s.Latency.Hours()
+		problems.need(busy <= 365*24, "-calls, -attempts and -latency must keep a worker busy for at most a year")
 		return errors.Join(problems...)
 	}
 	rate, source := s.Rate, "-rate"
