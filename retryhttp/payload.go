@@ -2,13 +2,11 @@ package retryhttp
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"reflect"
 	"strings"
-	"sync"
 	"time"
 )
 
@@ -68,7 +66,7 @@ func (p *payload) rewind() (io.ReadCloser, error) {
 			patience = time.After(time.Second)
 		}
 		select {
-		case <-p.lease.revoke():
+		case <-p.lease.whenIdle():
 		case <-patience:
 		case <-p.req.Context().Done():
 			return nil, p.req.Context().Err()
@@ -89,13 +87,27 @@ func (p *payload) rewindable() bool {
 	return p.empty() || p.req.GetBody != nil || p.seeker != nil
 }
 
-// withdrawUnread takes a stream back from an attempt that has not begun to read it.
-func (p *payload) withdrawUnread() bool {
+// pauseUnread reports whether the attempt has yet to read from a stream. If so, it cannot
+// begin until withdraw or close is called: the stream is needed whole for a retry, but
+// without one it must go on to a server that answered early.
+func (p *payload) pauseUnread() bool {
 	l := p.lease
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.done = l.done || l.keep
+	if l.keep {
+		l.paused = make(chan struct{})
+	}
 	return l.keep
+}
+
+// withdraw takes the body away from an attempt that is to be retried.
+func (p *payload) withdraw() {
+	if l := p.lease; l != nil {
+		_ = l.update(func() {
+			l.done = true
+			l.resume()
+		})
+	}
 }
 
 // failed reports whether the latest attempt could not read the body.
@@ -113,81 +125,14 @@ func (p *payload) failed() bool {
 func (p *payload) close() {
 	switch {
 	case p.lease != nil:
-		_ = p.lease.update(func() { p.lease.keep = false })
+		l := p.lease
+		_ = l.update(func() {
+			l.keep = false
+			l.resume()
+		})
 	case !p.sent && !p.empty():
 		_ = p.req.Body.Close()
 	}
-}
-
-// A lease is one attempt's access to a body. A transport may go on reading after
-// it has returned a response, and would steal bytes from the next attempt, so the
-// lease is revoked before the body is rewound.
-type lease struct {
-	req      http.Request // the attempt's
-	body     io.ReadCloser
-	seekable bool
-
-	mu      sync.Mutex
-	keep    bool // a later attempt may need body open
-	done    bool // closed by the transport, or revoked
-	closed  bool // body is
-	failed  bool
-	reading bool
-	idle    chan struct{} // if set, closed when the current Read returns
-}
-
-var errLeaseOver = errors.New("retryhttp: read of a request body whose attempt is over")
-
-func (l *lease) Read(b []byte) (int, error) {
-	l.mu.Lock()
-	if l.done {
-		l.mu.Unlock()
-		return 0, errLeaseOver
-	}
-	l.reading, l.keep = true, l.keep && l.seekable
-	l.mu.Unlock()
-
-	n, err := l.body.Read(b)
-
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	// An error that comes of being closed is not the body's fault.
-	l.reading, l.failed = false, l.failed || err != nil && err != io.EOF && !l.done
-	if l.idle != nil {
-		close(l.idle)
-		l.idle = nil
-	}
-	return n, err
-}
-
-func (l *lease) Close() error {
-	return l.update(func() { l.done = true })
-}
-
-// revoke ends the lease, and returns a channel that is closed once no Read is under way.
-func (l *lease) revoke() <-chan struct{} {
-	idle := make(chan struct{})
-	_ = l.update(func() {
-		if l.done = true; l.reading {
-			l.idle = idle
-		} else {
-			close(idle)
-		}
-	})
-	return idle
-}
-
-// update runs change under mu, then closes the body if nobody needs it any more.
-func (l *lease) update(change func()) error {
-	l.mu.Lock()
-	change()
-	unused := l.done && !l.keep && !l.closed
-	l.closed = l.closed || unused
-	l.mu.Unlock()
-	if unused {
-		return l.body.Close()
-	}
-	return nil
 }
 
 var nopCloserTypes = [...]reflect.Type{

@@ -24,6 +24,7 @@ type site struct {
 	t               *testing.T
 	base            *http.Transport
 	client          *http.Client
+	retryer         *retry.Standard
 	quota           *ratelimit.TokenRateLimit
 	requests, conns atomic.Int64
 
@@ -65,12 +66,20 @@ func newSite(t *testing.T, http2 bool, h handler, optFns ...func(*retry.Standard
 	t.Cleanup(s.Close)
 
 	s.base = s.Client().Transport.(*http.Transport)
-	s.client = &http.Client{Transport: retryhttp.NewTransport(s.base, func(o *retryhttp.Options) {
-		o.Retryer = func(string) *retry.Standard {
-			return retry.NewStandard(append([]func(*retry.StandardOptions){noBackoff, s.watch}, optFns...)...)
-		}
-	})}
+	s.retryer = retry.NewStandard(append([]func(*retry.StandardOptions){noBackoff, s.watch}, optFns...)...)
+	return s.over(s.base)
+}
+
+// over gives s a new client, with the same retryer.
+func (s *site) over(base http.RoundTripper, optFns ...func(*retryhttp.Options)) *site {
+	s.client = &http.Client{Transport: retryhttp.NewTransport(base, append(optFns, func(o *retryhttp.Options) {
+		o.Retryer = func(string) *retry.Standard { return s.retryer }
+	})...)}
 	return s
+}
+
+func (s *site) checking(check func(*http.Response) error) *site {
+	return s.over(s.base, func(o *retryhttp.Options) { o.Check = check })
 }
 
 func noBackoff(o *retry.StandardOptions) { o.BaseDelay, o.ThrottleBaseDelay = 0, 0 }
@@ -113,6 +122,7 @@ func (s *site) request(method string, body io.Reader) *http.Request {
 // An outcome is a call's, with its body read.
 type outcome struct {
 	status int
+	header http.Header
 	body   string
 	err    error // the call's, or else what Stopped says
 }
@@ -124,7 +134,7 @@ func send(client *http.Client, req *http.Request) outcome {
 	}
 	defer resp.Body.Close()
 	body, err := io.ReadAll(resp.Body)
-	return outcome{resp.StatusCode, string(body), errors.Join(err, retryhttp.Stopped(resp))}
+	return outcome{resp.StatusCode, resp.Header, string(body), errors.Join(err, retryhttp.Stopped(resp))}
 }
 
 func (s *site) get() outcome { return send(s.client, s.request(http.MethodGet, nil)) }

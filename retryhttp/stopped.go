@@ -9,6 +9,8 @@ import (
 
 // Stopped returns the *retry.Error that says why retries stopped at resp. It returns
 // nil if they did not: resp is a success, or not of a kind that is retried.
+//
+// An op under [retry.Do] should return this error, so that Do does not retry as well.
 func Stopped(resp *http.Response) error {
 	if stop := stopAt(resp); stop != nil {
 		return stop
@@ -25,8 +27,8 @@ type stopNote struct {
 
 type stopKey struct{}
 
-func noteStop(req *http.Request, resp *http.Response, stop *retry.Error) {
-	resp.Request = req.WithContext(context.WithValue(req.Context(), stopKey{}, stopNote{resp, stop}))
+func noteStop(ctx context.Context, resp *http.Response, stop *retry.Error) {
+	resp.Request = resp.Request.WithContext(context.WithValue(ctx, stopKey{}, stopNote{resp, stop}))
 }
 
 func stopAt(resp *http.Response) *retry.Error {

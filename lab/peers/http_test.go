@@ -1,6 +1,7 @@
 package peers
 
 import (
+	"io"
 	"net/http"
 	"testing"
 
@@ -10,18 +11,29 @@ import (
 	"github.com/retryquota/retryquota/retryhttp"
 )
 
-// stub answers at no cost, so that all that is timed is the transport above it.
-type stub struct{ resp *http.Response }
+// stub answers at next to no cost, so that what is timed is the transport above it.
+type stub struct{ header http.Header }
 
-func (s stub) RoundTrip(*http.Request) (*http.Response, error) { return s.resp, nil }
+func (s stub) RoundTrip(req *http.Request) (*http.Response, error) {
+	return &http.Response{StatusCode: http.StatusOK, Header: s.header, Body: stubBody{}, Request: req}, nil
+}
+
+// A stubBody is not http.NoBody, which a transport could pass on with less work.
+type stubBody struct{}
+
+func (stubBody) Read([]byte) (int, error) { return 0, io.EOF }
+func (stubBody) Close() error             { return nil }
 
 func BenchmarkHTTP(b *testing.B) {
 	req := must(http.NewRequestWithContext(ctx, http.MethodGet, "https://api.example.com/v2/items?page=2", nil))
 	req.Header.Set("Accept", "application/json")
-	base := stub{&http.Response{StatusCode: http.StatusOK, Body: http.NoBody, Header: http.Header{}, Request: req}}
+	base := stub{http.Header{}}
 	over := func(t http.RoundTripper) func(*testing.B) op {
 		return func(*testing.B) op {
-			return func(int) bool { resp, err := t.RoundTrip(req); return err == nil && resp.StatusCode == http.StatusOK }
+			return func(int) bool {
+				resp, err := t.RoundTrip(req)
+				return err == nil && resp.StatusCode == http.StatusOK && resp.Body.Close() == nil
+			}
 		}
 	}
 	hashicorp := retryablehttp.NewClient()

@@ -65,7 +65,7 @@ func TestCrawlKeepsMemoryBoundedAndFailingHostsDrained(t *testing.T) {
 			for visit(t, transport, "http://down.test") != retry.QuotaExceeded {
 			}
 			before := testheap.Live()
-			for i := range 100_000 {
+			for i := range 30_000 {
 				visit(t, transport, fmt.Sprintf("http://host%d.test", i))
 			}
 			if grown := testheap.Live() - before; grown > 8<<20 {

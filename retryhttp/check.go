@@ -1,0 +1,112 @@
+package retryhttp
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/retryquota/retryquota/retry"
+)
+
+const shouldRetryHeader = "X-Should-Retry"
+
+// Check is the default of [Options.Check]. It reads only the status and the headers.
+//
+//   - A 429, and a 403 whose headers ask for a wait, are [retry.Throttle].
+//   - 408, 500, 502 to 504, 520 to 524 and 529 are [retry.Transient]. So is any other 4xx
+//     or 5xx with "true" in X-Should-Retry or Stripe-Should-Retry.
+//   - Any other 5xx is [retry.Fatal].
+//   - The rest are accepted, and give nil.
+//
+// The error carries the wait that [RetryAfter] finds. With "false" in either of the two
+// headers, it stops a retryer with [retry.ServerRefused].
+func Check(resp *http.Response) error {
+	status := resp.StatusCode
+	if status < http.StatusBadRequest {
+		return nil
+	}
+	failure := &statusError{answerOf(resp), isRetryableStatus(status) || says(resp.Header, "true")}
+	switch {
+	case status == http.StatusForbidden && isThrottle(resp):
+		return retry.Mark(failure, retry.Throttle)
+	case failure.retryable, status >= http.StatusInternalServerError:
+		return failure
+	}
+	return nil
+}
+
+func isRetryableStatus(status int) bool {
+	switch status {
+	case http.StatusRequestTimeout, http.StatusTooManyRequests, http.StatusInternalServerError,
+		http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout,
+		520, 521, 522, 523, 524, // Cloudflare had no answer from the origin
+		529: // overloaded
+		return true
+	}
+	return false
+}
+
+// isThrottle reports whether the server turned the request away for its rate.
+func isThrottle(resp *http.Response) bool {
+	if resp.StatusCode == http.StatusForbidden {
+		_, waits := RetryAfter(resp.Header)
+		return waits
+	}
+	return resp.StatusCode == http.StatusTooManyRequests
+}
+
+// says reports whether the server gave this answer to whether it should be retried.
+func says(h http.Header, answer string) bool {
+	return strings.EqualFold(h.Get(shouldRetryHeader), answer) || strings.EqualFold(h.Get("Stripe-Should-Retry"), answer)
+}
+
+// An answer is a response, with the methods that a retryer reads. Its text holds nothing
+// that the server or the caller wrote.
+type answer struct {
+	status  int
+	wait    time.Duration
+	refused bool
+}
+
+func answerOf(resp *http.Response) answer {
+	wait, _ := RetryAfter(resp.Header)
+	return answer{resp.StatusCode, wait, says(resp.Header, "false")}
+}
+
+func (a answer) Error() string {
+	return strings.TrimSpace(fmt.Sprintf("the server answered %d %s", a.status, http.StatusText(a.status)))
+}
+func (a answer) HTTPStatusCode() int       { return a.status }
+func (a answer) RetryAfter() time.Duration { return a.wait }
+func (a answer) RetryRefused() bool        { return a.refused }
+
+// A statusError is Check's error. It is not marked, so that the user's Classify has a say.
+type statusError struct {
+	answer
+	retryable bool
+}
+
+func (e *statusError) RetryableError() bool { return e.retryable }
+
+// A rejection is the error of a user's Check, beside what the response says.
+type rejection struct {
+	err    error
+	answer answer
+}
+
+func reject(resp *http.Response, err error) error {
+	a := answerOf(resp)
+	if a.status/100 != 4 || isRetryableStatus(a.status) {
+		a.status = 0 // only a status that blames the request has a say in the class
+	}
+	var hinted interface{ RetryAfter() time.Duration }
+	if errors.As(err, &hinted) {
+		a.wait = 0 // the user's wait stands, even if it is shorter
+	}
+	return &rejection{err, a}
+}
+
+func (e *rejection) Error() string   { return e.err.Error() }
+func (e *rejection) Unwrap() []error { return []error{e.err, e.answer} }

@@ -1,0 +1,150 @@
+package retryhttp
+
+import (
+	"cmp"
+	"math"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/retryquota/retryquota/retry"
+)
+
+const (
+	maxKeys = 4096
+
+	// failureHalfLife is near the time that the default quota takes to trickle
+	// half full, after which forgetting a host gives little away.
+	failureHalfLife = 4 * time.Minute
+)
+
+// A dependencyTable holds the retryer of each key.
+type dependencyTable struct {
+	key        func(*http.Request) string
+	newRetryer func(key string) *retry.Standard
+
+	// These map keys to *dependency: the user's keys, and hosts without and with TLS.
+	// Hosts need two, because a host's name leaves out its scheme's default port.
+	keyed, plain, secure sync.Map
+
+	mu  sync.Mutex // held to change the maps
+	all []*dependency
+}
+
+type dependency struct {
+	key     string
+	home    *sync.Map
+	once    sync.Once
+	retryer *retry.Standard
+	reused  atomic.Bool // since the last eviction
+
+	mu       sync.Mutex
+	failures float64 // as of failedAt; halves with each failureHalfLife
+	failedAt time.Time
+}
+
+func (t *dependencyTable) get(req *http.Request) *dependency {
+	found, known := t.find(req)
+	d := found.(*dependency)
+	if known && !d.reused.Load() {
+		d.reused.Store(true)
+	}
+	d.once.Do(func() { d.makeRetryer(t.newRetryer) })
+	return d
+}
+
+// find returns req's *dependency, which it adds unless that is known.
+func (t *dependencyTable) find(req *http.Request) (found any, known bool) {
+	home, key := &t.keyed, ""
+	if t.key != nil {
+		key = t.key(req)
+	}
+	if key == "" {
+		defaultPort := "80"
+		home = &t.plain
+		if req.URL.Scheme == "https" {
+			home, defaultPort = &t.secure, "443"
+		}
+		if found, known := home.Load(req.URL.Host); known { // most URLs are canonical already
+			return found, true
+		}
+		key = canonical(req.URL, defaultPort)
+	}
+	if found, known := home.Load(key); known {
+		return found, true
+	}
+	return t.add(home, key), false
+}
+
+func (d *dependency) makeRetryer(newRetryer func(string) *retry.Standard) {
+	defer func() { // also after a panic, which must not break the key for good
+		if d.retryer == nil {
+			d.retryer = retry.NewStandard()
+		}
+		d.retryer = d.retryer.With(func(o *retry.StandardOptions) { o.Name = cmp.Or(o.Name, d.key) })
+	}()
+	if newRetryer != nil {
+		d.retryer = newRetryer(d.key)
+	}
+}
+
+func canonical(u *url.URL, defaultPort string) string {
+	name, port := strings.TrimSuffix(strings.ToLower(u.Hostname()), "."), u.Port()
+	if strings.Contains(name, ":") {
+		name = "[" + name + "]"
+	}
+	if port != "" && port != defaultPort {
+		name += ":" + port
+	}
+	return name
+}
+
+func (t *dependencyTable) add(home *sync.Map, key string) any {
+	// The clone lets go of the URL, which key may be a part of.
+	d := &dependency{key: strings.Clone(key), home: home}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	found, loaded := home.LoadOrStore(d.key, d)
+	if !loaded {
+		if len(t.all) == maxKeys {
+			t.evict()
+		}
+		t.all = append(t.all, d)
+	}
+	return found
+}
+
+// evict forgets the quarter of the keys whose quotas have least to remember.
+// Going by age instead would hand a failing host a fresh quota after any crawl.
+func (t *dependencyTable) evict() {
+	now := time.Now()
+	worth := make(map[*dependency]float64, len(t.all))
+	for _, d := range t.all {
+		d.mu.Lock()
+		worth[d] = d.failuresAt(now)
+		d.mu.Unlock()
+		if d.reused.Swap(false) {
+			worth[d] += 0.5 // a busy host's savings count too, for less than one failure
+		}
+	}
+	slices.SortStableFunc(t.all, func(a, b *dependency) int { return cmp.Compare(worth[a], worth[b]) })
+	for _, d := range t.all[:maxKeys/4] {
+		d.home.Delete(d.key)
+	}
+	t.all = slices.Delete(t.all, 0, maxKeys/4)
+}
+
+func (d *dependency) noteFailure() {
+	now := time.Now()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.failures, d.failedAt = d.failuresAt(now)+1, now
+}
+
+func (d *dependency) failuresAt(now time.Time) float64 {
+	return d.failures * math.Exp2(-now.Sub(d.failedAt).Seconds()/failureHalfLife.Seconds())
+}

@@ -1,0 +1,183 @@
+package retryhttp_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"maps"
+	"mime/multipart"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httptrace"
+	"net/textproto"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/retryquota/retryquota/retry"
+	"github.com/retryquota/retryquota/retryhttp"
+)
+
+// watched puts h under retryhttp.Handler.
+func watched(h http.HandlerFunc) handler {
+	return func(_ int, w http.ResponseWriter, r *http.Request) { retryhttp.Handler(h).ServeHTTP(w, r) }
+}
+
+func giveUp(ctx context.Context) {
+	_, _ = retry.Do(ctx, retry.NewStandard(noBackoff), func(context.Context) (int, error) { return 0, io.ErrUnexpectedEOF })
+}
+
+func TestHandlerSignals(t *testing.T) {
+	bothProtocols(t, func(t *testing.T, serve serveFunc) {
+		for _, tt := range []struct {
+			reason string
+			gaveUp bool
+			status int
+			header http.Header
+			want   string
+		}{
+			{"a 5xx after giving up", true, 503, nil, "false"},
+			{"any 5xx", true, 501, nil, "false"},
+			{"a fault of its own", false, 503, nil, ""},
+			{"a fallback that worked", true, 200, nil, ""},
+			{"a 4xx", true, 429, nil, ""},
+			{"the handler's own word", true, 503, headers("X-Should-Retry", "true"), "true"},
+			{"the handler's own wait", true, 503, headers("Retry-After", "0"), ""},
+			{"a wait in milliseconds", true, 503, headers("Retry-After-Ms", "5"), ""},
+		} {
+			s := serve(watched(func(w http.ResponseWriter, r *http.Request) {
+				if tt.gaveUp {
+					giveUp(r.Context())
+				}
+				w.WriteHeader(http.StatusEarlyHints)
+				maps.Copy(w.Header(), tt.header)
+				http.Error(w, "text", tt.status)
+			}))
+			got := send(s.Client(), s.request("GET", nil))
+			if got.status != tt.status || got.body != "text\n" || got.header.Get("X-Should-Retry") != tt.want {
+				t.Errorf("%s: got %+v", tt.reason, got)
+			}
+		}
+	})
+}
+
+func TestOnlyTheTierNextToTheFaultRetries(t *testing.T) {
+	bothProtocols(t, func(_ *testing.T, serve serveFunc) {
+		bottom := serve(statuses(503))
+		top := bottom
+		for range 3 {
+			below := top
+			top = serve(watched(func(w http.ResponseWriter, r *http.Request) {
+				w.WriteHeader(send(below.client, below.request("GET", nil).WithContext(r.Context())).status)
+			}))
+		}
+		got := top.get()
+		top.want(got, 503, retry.ServerRefused, 1)
+		bottom.want(got, 503, retry.ServerRefused, 3)
+	})
+}
+
+func TestHandlerStreams(t *testing.T) {
+	bothProtocols(t, func(t *testing.T, serve serveFunc) {
+		proceed := make(chan struct{})
+		s := serve(watched(func(w http.ResponseWriter, r *http.Request) {
+			control := http.NewResponseController(w)
+			if err := errors.Join(control.SetWriteDeadline(time.Now().Add(time.Minute)), control.EnableFullDuplex()); err != nil {
+				t.Error(err)
+			}
+			if _, hijacks := w.(http.Hijacker); hijacks != (r.ProtoMajor == 1) {
+				t.Errorf("over %s, the writer is a Hijacker: %v", r.Proto, hijacks)
+			}
+			w.WriteHeader(http.StatusEarlyHints)
+			w.Header().Set("Trailer", "Sum")
+			_, _ = io.WriteString(w, "a")
+			w.(http.Flusher).Flush()
+			<-proceed
+			_, _ = w.(io.ReaderFrom).ReadFrom(strings.NewReader("b"))
+			if err := control.Flush(); err != nil {
+				t.Error(err)
+			}
+			<-proceed
+			w.Header().Set("Sum", "ab")
+		}))
+		defer close(proceed)
+		early := 0
+		ctx := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{
+			Got1xxResponse: func(code int, _ textproto.MIMEHeader) error { early = code; return nil },
+		})
+		resp, err := s.client.Do(s.request("GET", nil).WithContext(ctx))
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer resp.Body.Close()
+		got := make([]byte, 2)
+		for i := range got {
+			_, _ = io.ReadFull(resp.Body, got[i:i+1])
+			proceed <- struct{}{}
+		}
+		if _, err := io.Copy(io.Discard, resp.Body); err != nil || string(got) != "ab" || resp.Trailer.Get("Sum") != "ab" || early != 103 {
+			t.Errorf("got %d, then %q, %v and %v", early, got, resp.Trailer, err)
+		}
+	})
+}
+
+func TestHandlerHijacks(t *testing.T) {
+	s := newSite(t, false, watched(func(w http.ResponseWriter, _ *http.Request) {
+		conn, _, _ := w.(http.Hijacker).Hijack()
+		defer conn.Close()
+		_, _ = io.WriteString(conn, "HTTP/1.1 418 Raw\r\nContent-Length: 0\r\n\r\n")
+	}))
+	s.want(s.get(), 418, 0, 1)
+}
+
+// A copyingWriter can take a file without a copy, and cannot flush.
+type copyingWriter struct {
+	http.ResponseWriter
+	from io.Reader
+}
+
+func (w *copyingWriter) ReadFrom(r io.Reader) (int64, error) { w.from = r; return 0, nil }
+
+func TestHandlerOffersWhatTheWriterHas(t *testing.T) {
+	writer, source := &copyingWriter{ResponseWriter: httptest.NewRecorder()}, strings.NewReader("file")
+	retryhttp.Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, flushes := w.(http.Flusher)
+		if err := http.NewResponseController(w).Flush(); flushes || !errors.Is(err, http.ErrNotSupported) {
+			t.Errorf("the writer is a Flusher: %v; flushing gives %v", flushes, err)
+		}
+		_, _ = w.(io.ReaderFrom).ReadFrom(source)
+	})).ServeHTTP(writer, httptest.NewRequest("GET", "/", nil))
+	if writer.from != source {
+		t.Error("ReadFrom was not passed on")
+	}
+}
+
+func TestHandlerLeavesRoutesAndUploadsToTheServer(t *testing.T) {
+	dir := t.TempDir()
+	t.Setenv("TMPDIR", dir)
+	mux := http.NewServeMux()
+	mux.HandleFunc("POST /{$}", func(_ http.ResponseWriter, r *http.Request) {
+		err := r.ParseMultipartForm(1)
+		if files, _ := os.ReadDir(os.TempDir()); err != nil || len(files) == 0 {
+			t.Errorf("the upload is in no file: %v", err)
+		}
+	})
+	s := newSite(t, false, func(_ int, w http.ResponseWriter, r *http.Request) {
+		retryhttp.Handler(mux).ServeHTTP(w, r)
+		_, _ = io.WriteString(w, r.Pattern)
+	})
+	var form bytes.Buffer
+	parts := multipart.NewWriter(&form)
+	part, _ := parts.CreateFormFile("f", "f")
+	_, _ = part.Write(noise(100))
+	_ = parts.Close()
+	req := s.request("POST", &form)
+	req.Header.Set("Content-Type", parts.FormDataContentType())
+	got := send(s.client, req)
+	s.Close() // which waits for the request to be cleaned up
+	if files, _ := os.ReadDir(dir); got.body != "POST /{$}" || len(files) > 0 {
+		t.Errorf("the route is %q, and %d files are left", got.body, len(files))
+	}
+}

@@ -1,0 +1,306 @@
+package retryhttp_test
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/retryquota/retryquota/ratelimit"
+	"github.com/retryquota/retryquota/retry"
+	"github.com/retryquota/retryquota/retryhttp"
+)
+
+// stall sends the headers, and then nothing until the client has gone.
+func stall(w http.ResponseWriter, r *http.Request) {
+	w.(http.Flusher).Flush()
+	<-r.Context().Done()
+}
+
+// A countedBody has no lock, so the race detector sees any Read or Close that overlaps another.
+type countedBody struct {
+	io.ReadCloser
+	closes, calls int
+}
+
+func (b *countedBody) Read(p []byte) (int, error) {
+	defer func() { b.calls++ }()
+	return b.ReadCloser.Read(p)
+}
+
+func (b *countedBody) Close() error {
+	b.closes, b.calls = b.closes+1, b.calls+1
+	return b.ReadCloser.Close()
+}
+
+// counting puts a wrapper beneath s's client, and returns the bodies that pass through it.
+func (s *site) counting() *[]*countedBody {
+	var bodies []*countedBody
+	s.over(roundTripFunc(func(req *http.Request) (*http.Response, error) {
+		resp, err := s.base.RoundTrip(req)
+		if err == nil {
+			body := &countedBody{ReadCloser: resp.Body}
+			resp.Body, bodies = body, append(bodies, body)
+		}
+		return resp, err
+	}))
+	return &bodies
+}
+
+func TestSlowBodyWithATrailer(t *testing.T) {
+	bothProtocols(t, func(t *testing.T, serve serveFunc) {
+		t.Parallel()
+		s := serve(func(_ int, w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Trailer", "Sum")
+			w.WriteHeader(503)
+			w.(http.Flusher).Flush()
+			time.Sleep(150 * time.Millisecond)
+			_, _ = io.WriteString(w, "busy")
+			w.Header().Set("Sum", "4")
+		}, func(o *retry.StandardOptions) { o.RetryCost = 300 }) // one retry, and then refusals
+		bodies := s.counting()
+		target, _ := url.Parse(s.URL)
+		proxy := httptest.NewServer(&httputil.ReverseProxy{
+			Transport: s.client.Transport, Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(target) },
+		})
+		for _, get := range []func() (*http.Response, error){
+			func() (*http.Response, error) { return s.client.Get(s.URL) },
+			func() (*http.Response, error) { return proxy.Client().Get(proxy.URL) },
+		} {
+			resp, err := get()
+			if err != nil {
+				t.Fatal(err)
+			}
+			body, err := io.ReadAll(resp.Body)
+			if resp.Body.Close(); err != nil || string(body) != "busy" || resp.Trailer.Get("Sum") != "4" {
+				t.Errorf("got %q, %v and %v", body, resp.Trailer, err)
+			}
+		}
+		proxy.Close()
+		for i, body := range *bodies {
+			if len(*bodies) != 3 || body.closes != 1 {
+				t.Errorf("body %d of %d was closed %d times", i, len(*bodies), body.closes)
+			}
+		}
+	})
+}
+
+func TestReturnedResponseIsUntouched(t *testing.T) {
+	bothProtocols(t, func(t *testing.T, serve serveFunc) {
+		for status, reason := range map[int]retry.Reason{501: 0, 503: retry.QuotaExceeded} {
+			s := serve(func(_ int, w http.ResponseWriter, r *http.Request) {
+				w.WriteHeader(status)
+				stall(w, r)
+			}, func(o *retry.StandardOptions) { o.RetryCost = 501 })
+			bodies := s.counting()
+			resp, err := s.client.Do(s.request("GET", nil))
+			if err != nil {
+				t.Fatal(err)
+			}
+			if body := (*bodies)[0]; body.calls > 0 || reasonOf(retryhttp.Stopped(resp)) != reason {
+				t.Errorf("%d: %+v, and %v", status, body, retryhttp.Stopped(resp))
+			}
+			resp.Body.Close()
+		}
+	})
+}
+
+func TestConnectionIsFreeDuringBackoff(t *testing.T) {
+	bothProtocols(t, func(t *testing.T, serve serveFunc) {
+		for _, size := range []int{10, 100 << 10, 10 << 20} {
+			written, paid := make(chan struct{}), make(chan struct{})
+			s := serve(func(n int, w http.ResponseWriter, r *http.Request) {
+				if n == 1 {
+					defer close(written)
+					answering(503, headers("Retry-After", "30"), strings.Repeat("x", size))(n, w, r)
+				}
+			})
+			s.base.MaxConnsPerHost = 1
+			s.onEvent = func(e retry.Event) {
+				if e.Outcome == retry.Retrying {
+					close(paid)
+				}
+			}
+			ctx, cancel := context.WithCancel(t.Context())
+			var waiting sync.WaitGroup
+			waiting.Go(func() { s.want(send(s.client, s.request("GET", nil).WithContext(ctx)), 0, retry.Canceled, 2) })
+			await(t, "the retry to be paid for", paid)
+			s.want(send(&http.Client{Transport: s.base, Timeout: 20 * time.Second}, s.request("GET", nil)), 200, 0, 2)
+			await(t, "the first response to be over", written)
+			cancel()
+			waiting.Wait()
+		}
+	})
+}
+
+func TestQueueingForTokensHoldsNoConnection(t *testing.T) {
+	bothProtocols(t, func(t *testing.T, serve serveFunc) {
+		const calls = 100
+		quota := ratelimit.NewElastic(func(o *ratelimit.ElasticOptions) { o.MaxWait, o.Trickle = 20*time.Second, 0 })
+		var seen sync.Map
+		s := serve(func(n int, w http.ResponseWriter, r *http.Request) {
+			if _, retried := seen.LoadOrStore(r.URL.RawQuery, true); !retried {
+				answering(503, nil, strings.Repeat("x", 100<<10))(n, w, r)
+			}
+		}, func(o *retry.StandardOptions) { o.RateLimiter, o.RetryCost = quota, 100 })
+		s.base.MaxConnsPerHost = 4
+		var wg sync.WaitGroup
+		for i := range calls {
+			wg.Go(func() {
+				req := s.request("GET", nil)
+				req.URL.RawQuery = strconv.Itoa(i)
+				if got := send(s.client, req); got.status != 200 {
+					t.Errorf("got %d, %v", got.status, got.err)
+				}
+			})
+		}
+		wg.Wait()
+	})
+}
+
+func TestRetryThatIsHeldAndNeverSent(t *testing.T) {
+	bothProtocols(t, func(t *testing.T, serve serveFunc) {
+		t.Parallel()
+		for _, tt := range []struct {
+			size      int
+			stalls    bool
+			complaint string
+		}{{64 << 10, false, ""}, {200 << 10, false, "too large"}, {10, true, "too slow"}} {
+			body := string(noise(tt.size))
+			s := serve(func(n int, w http.ResponseWriter, r *http.Request) {
+				if r.Method == "POST" {
+					w.WriteHeader(503)
+					return
+				}
+				answering(503, nil, body)(n, w, r)
+				if tt.stalls {
+					stall(w, r)
+					panic(http.ErrAbortHandler) // or the body could end well as the client leaves
+				}
+			}, func(o *retry.StandardOptions) {
+				o.MaxAttempts, o.BaseDelay, o.MaxHold = 2, 50*time.Millisecond, 100*time.Millisecond
+			})
+			// POSTs, which are not retried, keep showing that the server is down.
+			var done atomic.Bool
+			var others sync.WaitGroup
+			others.Go(func() {
+				for !done.Load() {
+					send(s.client, s.request("POST", nil))
+					time.Sleep(time.Millisecond)
+				}
+			})
+			var got outcome
+			for try := 0; try < 30 && reasonOf(got.err) != retry.Down; try++ { // some go as probes
+				got = s.get()
+			}
+			done.Store(true)
+			others.Wait()
+			whole := got.body == body && !strings.Contains(got.err.Error(), "to keep")
+			if got.status != 503 || reasonOf(got.err) != retry.Down || !strings.HasPrefix(body, got.body) || got.body == "" ||
+				whole != (tt.complaint == "") || !strings.Contains(got.err.Error(), tt.complaint) {
+				t.Errorf("%+v: %d with %d bytes, and %v", tt, got.status, len(got.body), got.err)
+			}
+		}
+	})
+}
+
+type readerFunc func([]byte) (int, error)
+
+func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
+
+func TestStalledBodyDelaysTheRetryLittle(t *testing.T) {
+	for _, tt := range []struct {
+		length         int64
+		deadline, want time.Duration
+	}{
+		{-1, time.Hour, 100 * time.Millisecond},
+		{1 << 20, time.Hour, 100 * time.Millisecond},
+		{10, time.Hour, time.Second},
+		{10, 200 * time.Millisecond, 50 * time.Millisecond},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			ctx, cancel := context.WithTimeout(t.Context(), tt.deadline)
+			defer cancel()
+			start := time.Now()
+			got := send(&http.Client{Transport: retryhttp.NewTransport(roundTripFunc(func(req *http.Request) (*http.Response, error) {
+				if time.Since(start) > 0 {
+					return &http.Response{StatusCode: 200}, nil
+				}
+				return &http.Response{StatusCode: 503, ContentLength: tt.length, Body: io.NopCloser(readerFunc(func([]byte) (int, error) {
+					<-req.Context().Done()
+					return 0, req.Context().Err()
+				}))}, nil
+			}), quickly)}, stubRequest(ctx))
+			if got.status != 200 || time.Since(start) != tt.want {
+				t.Errorf("%+v: got %+v after %v", tt, got, time.Since(start))
+			}
+		})
+	}
+}
+
+func TestAttemptContextEndsWithTheBody(t *testing.T) {
+	for name, finish := range map[string]func(io.ReadCloser){
+		"closed":          func(body io.ReadCloser) { body.Close() },
+		"read to its end": func(body io.ReadCloser) { _, _ = io.ReadAll(body) },
+	} {
+		var attempt context.Context
+		transport := retryhttp.NewTransport(roundTripFunc(func(req *http.Request) (*http.Response, error) {
+			attempt = req.Context()
+			return &http.Response{StatusCode: 200, Body: io.NopCloser(strings.NewReader("text")), Request: req}, nil
+		}))
+		resp, err := transport.RoundTrip(httptest.NewRequestWithContext(t.Context(), "GET", "/", nil)) //nolint:bodyclose // up to finish
+		if err != nil || attempt.Err() != nil {
+			t.Fatal(errors.Join(err, attempt.Err()))
+		}
+		if finish(resp.Body); attempt.Err() == nil || resp.Request.Context().Err() != nil {
+			t.Errorf("%s: the attempt's context has %v, and the request's %v", name, attempt.Err(), resp.Request.Context().Err())
+		}
+	}
+}
+
+func TestLateResponses(t *testing.T) {
+	for status, want := range map[int]struct{ status, attempts int }{200: {0, 3}, 400: {400, 1}, 503: {0, 3}} {
+		synctest.Test(t, func(t *testing.T) {
+			var bodies []*countedBody
+			got := send(&http.Client{Transport: retryhttp.NewTransport(roundTripFunc(func(*http.Request) (*http.Response, error) {
+				time.Sleep(2 * time.Second)
+				bodies = append(bodies, &countedBody{ReadCloser: http.NoBody})
+				return &http.Response{StatusCode: status, Body: bodies[len(bodies)-1]}, nil
+			}))}, stubRequest(retryhttp.WithOptions(t.Context(), func(o *retry.StandardOptions) { o.AttemptTimeout = time.Second })))
+			for _, body := range bodies {
+				if got.status != want.status || len(bodies) != want.attempts || body.closes != 1 {
+					t.Errorf("%d: got %+v after %d attempts, with a body closed %d times", status, got, len(bodies), body.closes)
+				}
+			}
+		})
+	}
+}
+
+func TestCancelingDuringBackoffClosesTheResponse(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		body := &countedBody{ReadCloser: http.NoBody}
+		ctx, cancel := context.WithCancel(t.Context())
+		time.AfterFunc(10*time.Second, cancel)
+		got := send(&http.Client{Transport: retryhttp.NewTransport(roundTripFunc(func(*http.Request) (*http.Response, error) {
+			return &http.Response{StatusCode: 503, Header: headers("Retry-After", "30"), Body: body}, nil
+		}))}, stubRequest(ctx))
+		if got.status != 0 || body.closes != 1 {
+			t.Errorf("got %+v, with the body closed %d times", got, body.closes)
+		}
+	})
+}
+
+func stubRequest(ctx context.Context) *http.Request {
+	req, _ := http.NewRequestWithContext(ctx, "GET", "http://a.test", nil)
+	return req
+}
