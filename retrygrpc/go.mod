@@ -1,0 +1,17 @@
+module github.com/retryquota/retryquota/retrygrpc
+
+go 1.25
+
+require (
+	github.com/retryquota/retryquota v0.0.0-20270101052852-1a9dca342fa1
+	google.golang.org/genproto/googleapis/rpc v0.0.0-20251029180050-ab9386a59fda
+	google.golang.org/grpc v1.78.0
+	google.golang.org/protobuf v1.36.10
+)
+
+require (
+	github.com/aws/smithy-go v1.32.0 // indirect
+	golang.org/x/net v0.47.0 // indirect
+	golang.org/x/sys v0.38.0 // indirect
+	golang.org/x/text v0.31.0 // indirect
+)

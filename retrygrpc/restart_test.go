@@ -1,0 +1,83 @@
+package retrygrpc_test
+
+import (
+	"context"
+	"flag"
+	"net"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc"
+	pb "google.golang.org/grpc/interop/grpc_testing"
+
+	"github.com/retryquota/retryquota/retry"
+	"github.com/retryquota/retryquota/retrygrpc"
+)
+
+var (
+	compare  = flag.Bool("compare", false, "run the restart with other clients too, and log what each loses")
+	downtime = flag.Duration("downtime", time.Second, "how long the server is away in the restart")
+)
+
+// restart sends 500 calls a second, not idempotent, while the server is stopped gracefully
+// and started again. It returns how many were made and how many failed.
+func restart(t *testing.T, after time.Duration, opts []grpc.DialOption) (calls, lost int) {
+	const before, gap = 300 * time.Millisecond, 2 * time.Millisecond
+	s := handling(func(context.Context) error { return nil })
+	l := must(net.Listen("tcp", "127.0.0.1:0"))
+	first, c := serveOn(t, l, s), dial(t, l.Addr().String(), opts...)
+	var wg sync.WaitGroup
+	wg.Go(func() {
+		time.Sleep(before)
+		first.GracefulStop()
+		time.Sleep(*downtime)
+		serveOn(t, must(net.Listen("tcp", l.Addr().String())), s)
+	})
+
+	var failed atomic.Int64
+	calls = int((before + *downtime + after) / gap)
+	began := time.Now()
+	for i := range calls {
+		time.Sleep(time.Until(began.Add(time.Duration(i) * gap)))
+		wg.Go(func() {
+			if _, err := c.UnaryCall(t.Context(), &pb.SimpleRequest{Payload: body(strconv.Itoa(i))}); err != nil {
+				failed.Add(1)
+			}
+		})
+	}
+	wg.Wait()
+	handled := s.requests()
+	if distinct := len(slices.Compact(slices.Sorted(slices.Values(s.bodies)))); distinct != handled {
+		t.Errorf("%d calls were handled twice", handled-distinct)
+	}
+	return calls, int(failed.Load())
+}
+
+func TestRestartIsRiddenOut(t *testing.T) {
+	t.Parallel()
+	// Without holding, each of the 500 calls a second would be lost while the server is away.
+	calls, lost := restart(t, time.Second, retrygrpc.DialOptions(retry.NewStandard()))
+	t.Logf("DialOptions: lost %d of %d", lost, calls)
+	if lost > 25 {
+		t.Errorf("lost %d of %d calls", lost, calls)
+	}
+	if !*compare {
+		return
+	}
+	noHold := func(o *retry.StandardOptions) { o.MaxHold = 0 }
+	for name, opts := range map[string][]grpc.DialOption{
+		"DialOptions":            retrygrpc.DialOptions(retry.NewStandard()),
+		"DialOptions, MaxHold 0": retrygrpc.DialOptions(retry.NewStandard(noHold)),
+		"the interceptors alone": interceptors(retry.NewStandard()),
+		"no retries":             nil,
+		"grpc-go's retry policy": {grpc.WithDefaultServiceConfig(`{"methodConfig": [{"name": [{}], "retryPolicy": {"maxAttempts": 3,
+			"initialBackoff": "0.05s", "maxBackoff": "20s", "backoffMultiplier": 2, "retryableStatusCodes": ["UNAVAILABLE"]}}]}`)},
+	} {
+		calls, lost := restart(t, 3*time.Second, opts)
+		t.Logf("%s: lost %d of %d", name, lost, calls)
+	}
+}

@@ -1,0 +1,104 @@
+package retrygrpc_test
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"github.com/retryquota/retryquota/retry"
+	"github.com/retryquota/retryquota/retrygrpc"
+)
+
+var watching = []grpc.ServerOption{
+	grpc.ChainUnaryInterceptor(retrygrpc.UnaryServerInterceptor()),
+	grpc.ChainStreamInterceptor(retrygrpc.StreamServerInterceptor()),
+}
+
+func handling(handle func(context.Context) error) *service {
+	return &service{handle: func(ctx context.Context, _ int, _ func(string)) error { return handle(ctx) }}
+}
+
+func TestServersSignal(t *testing.T) {
+	beneath := func(s *service) client { return dial(t, listen(t, s), quick()...) }
+	down, busy := beneath(failing(errUnavailable)), beneath(failing(withRetryInfo(codes.ResourceExhausted, 0)))
+	refusing := beneath(failing(status.Error(codes.Internal, ""), "-1"))
+	giveUp := func(ctx context.Context) error { return down.unary(ctx, retrygrpc.Repeatable()) }
+	refusal := []string{"-1"}
+
+	for name, row := range map[string]struct {
+		handle func(context.Context) error
+		want   []string
+	}{
+		"gave up":                  {giveUp, refusal},
+		"gave up, with own error":  {func(ctx context.Context) error { _ = giveUp(ctx); return errUnavailable }, refusal},
+		"gave up, and fell back":   {func(ctx context.Context) error { _ = giveUp(ctx); return nil }, nil},
+		"failed by itself":         {func(context.Context) error { return errUnavailable }, nil},
+		"was not allowed to retry": {func(ctx context.Context) error { return down.unary(ctx) }, nil},
+		"was refused":              {func(ctx context.Context) error { return refusing.unary(ctx) }, refusal},
+		"was refused on a two-way stream": {func(ctx context.Context) error {
+			_, err := drain(must(refusing.FullDuplexCall(ctx)))
+			return err
+		}, refusal},
+		"has its own pushback": {func(ctx context.Context) error {
+			_ = grpc.SetTrailer(ctx, metadata.Pairs(pushbackKey, "25"))
+			return giveUp(ctx)
+		}, []string{"25"}},
+		"has its own RetryInfo": {func(ctx context.Context) error {
+			_ = giveUp(ctx)
+			return withRetryInfo(codes.Unavailable, time.Second)
+		}, nil},
+		"forwards a RetryInfo": {func(ctx context.Context) error {
+			return fmt.Errorf("stock: %w", busy.unary(ctx, retrygrpc.Repeatable()))
+		}, refusal},
+		"asks for its stream's compressors": {func(ctx context.Context) error {
+			if _, err := grpc.ClientSupportedCompressors(ctx); err != nil {
+				return err
+			}
+			return giveUp(ctx)
+		}, refusal},
+	} {
+		t.Run(name, func(t *testing.T) {
+			bothKinds(t, func(t *testing.T, call caller) {
+				var trailer metadata.MD
+				err := call(dial(t, listen(t, handling(row.handle), watching...)), t.Context(), grpc.Trailer(&trailer))
+				if !slices.Equal(trailer[pushbackKey], row.want) {
+					t.Errorf("pushback %q, want %q: %v", trailer[pushbackKey], row.want, err)
+				}
+			})
+		})
+	}
+}
+
+func TestStockClientObeys(t *testing.T) {
+	bothKinds(t, func(t *testing.T, call caller) {
+		for want, opts := range map[int][]grpc.ServerOption{1: watching, 4: nil} {
+			down := dial(t, listen(t, failing(errUnavailable)), quick()...)
+			s := handling(func(ctx context.Context) error { return down.unary(ctx, retrygrpc.Repeatable()) })
+			err := call(dial(t, listen(t, s, opts...), grpc.WithDefaultServiceConfig(retryPolicy)), t.Context())
+			if s.requests() != want || status.Code(err) != codes.Unavailable {
+				t.Errorf("%d requests, want %d: %v", s.requests(), want, err)
+			}
+		}
+	})
+}
+
+// The handler does its work, is throttled by another service, and passes on all that it was told.
+func TestForwardedPushbackDoesNotRepeatWork(t *testing.T) {
+	bothKinds(t, func(t *testing.T, call caller) {
+		busy := dial(t, listen(t, failing(withRetryInfo(codes.ResourceExhausted, 0), "0")), quick()...)
+		s := handling(func(ctx context.Context) error {
+			var trailer metadata.MD
+			err := call(busy, ctx, grpc.Trailer(&trailer))
+			_ = grpc.SetTrailer(ctx, trailer)
+			return err
+		})
+		wantStop(t, call(dial(t, listen(t, s), quick()...), t.Context()), codes.ResourceExhausted, retry.NotReplayable, 1)
+	})
+}
