@@ -140,7 +140,9 @@ func TestDeadlineBehindOthersIsARefusal(t *testing.T) {
 		if !errors.Is(err, context.DeadlineExceeded) || !errors.Is(err, budget.ExhaustedError{RetryAfter: 8 * time.Second}) {
 			t.Errorf("got %v", err)
 		}
-		<-first
+		if err := <-first; err != nil {
+			t.Error(err)
+		}
 	})
 }
 
@@ -158,7 +160,9 @@ func TestRefusalForADeadlineIsNotRetried(t *testing.T) {
 			if attempts != 1 || quota.Remaining() != 500 || !errors.As(err, new(budget.ExhaustedError)) {
 				t.Errorf("behind %d: %d attempts left %d tokens: %v", ahead, attempts, quota.Remaining(), err)
 			}
-			<-first
+			if err := <-first; err != nil {
+				t.Error(err)
+			}
 		})
 	}
 }

@@ -2,7 +2,6 @@ package window
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -98,7 +97,7 @@ func (p place) passOn() {
 // A view is what a waiter knows at one moment.
 type view struct {
 	admitted, first bool
-	refused         bool          // the first waiter has been
+	refused         bool          // the store has refused the first waiter
 	untilRoom       time.Duration // for the first waiter, and so at least for the others
 }
 
@@ -129,13 +128,12 @@ func (p place) sleep(ctx context.Context, d time.Duration) {
 func (p place) gather(limit uint) (party []*waiter, cost uint) {
 	p.lines.mu.Lock()
 	defer p.lines.mu.Unlock()
-	waiters, room := &p.line.waiters, max(min(p.line.room, limit), p.waiter.Value.cost)
-	for w := waiters.First(); w != nil && w.Value.cost <= room-cost; w = waiters.First() {
+	room := max(min(p.line.room, limit), p.waiter.Value.cost)
+	for w := range p.line.waiters.All() {
+		if w.Value.cost > room-cost {
+			break
+		}
 		party, cost = append(party, w), cost+w.Value.cost
-		waiters.Leave(w)
-	}
-	for _, w := range slices.Backward(party) { // they keep their places until they are admitted
-		waiters.Rejoin(w)
 	}
 	return party, cost
 }

@@ -1,7 +1,10 @@
 // Package queue is a line of waiting goroutines, in order of arrival.
 package queue
 
-import "container/list"
+import (
+	"container/list"
+	"iter"
+)
 
 // A Queue holds waiters, each with a value of type T. It has no lock of its own: its
 // owner guards it, and the waiters' values, with the mutex that guards what they wait for.
@@ -35,6 +38,17 @@ func (q *Queue[T]) First() *Waiter[T] {
 		return first.Value.(*Waiter[T])
 	}
 	return nil
+}
+
+// All yields the waiters from the front, each in constant time. The queue must not change meanwhile.
+func (q *Queue[T]) All() iter.Seq[*Waiter[T]] {
+	return func(yield func(*Waiter[T]) bool) {
+		for e := q.waiters.Front(); e != nil; e = e.Next() {
+			if !yield(e.Value.(*Waiter[T])) {
+				return
+			}
+		}
+	}
 }
 
 // Leave takes w out, and reports whether it was still in. A waiter whose context

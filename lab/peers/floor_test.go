@@ -32,17 +32,11 @@ func BenchmarkFloor(b *testing.B) {
 		}
 	})
 
-	client := redis.NewClient(&redis.Options{Addr: testserver.Redis(b, "redis-server").Addr})
+	client := redis.NewClient(&redis.Options{Addr: testserver.Redis(b, "redis-server").Addr, ContextTimeoutEnabled: true})
 	defer client.Close()
 	store, quota := redisstore.New(client), redisstore.NewQuota(client, "key")
 	defer quota.Close()
 	take := func() { must(store.Take(ctx, window.Request{Key: "key", Cost: 1, Limit: limit, Per: per})) }
-	// A Limiter calls this in a goroutine, so that it can stop waiting.
-	b.Run("serial/redis-take", func(b *testing.B) {
-		for range b.N {
-			take()
-		}
-	})
 	// These report the server's own time in the script.
 	for name, call := range map[string]func(){"window": take, "quota": func() { _, _ = quota.GetToken(ctx, 1) }} {
 		b.Run("serial/redis-script-"+name, func(b *testing.B) {

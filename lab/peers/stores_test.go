@@ -19,7 +19,7 @@ func BenchmarkScale(b *testing.B) {
 	client := redis.NewClient(&redis.Options{Addr: testserver.Redis(b, "redis-server").Addr})
 	defer client.Close()
 	memcached := memcache.New(testserver.Memcached(b).Addr)
-	memcached.MaxIdleConns = 32
+	memcached.MaxIdleConns = 20
 	defer memcached.Close()
 	var log strings.Builder
 	quota := redisstore.NewQuota(client, "key", func(o *redisstore.QuotaOptions) {

@@ -62,7 +62,7 @@ func BenchmarkMemoryOneKey(b *testing.B)   { benchmarkMemory(b, keyring(1)) }
 func BenchmarkMemoryManyKeys(b *testing.B) { benchmarkMemory(b, keyring(100_000)) }
 
 func benchmarkRedis(b *testing.B, keys []string) {
-	client := redis.NewClient(&redis.Options{Addr: testserver.Redis(b, "redis-server").Addr})
+	client := redis.NewClient(&redis.Options{Addr: testserver.Redis(b, "redis-server").Addr, ContextTimeoutEnabled: true})
 	defer client.Close()
 	measure(b, "ours", func(*testing.B) op { return oursWindow(redisstore.New(client), keys) })
 	measure(b, "redis_rate", func(*testing.B) op {

@@ -56,7 +56,8 @@ type tally struct {
 
 	// byAge has all other counts. Those of later buckets are at age 0, and so are those
 	// in format 1 for the bucket of now.
-	byAge []uint64
+	byAge      []uint64
+	hasFormat1 bool
 }
 
 func (t *tally) add(age int64, count uint64) {
@@ -73,7 +74,7 @@ func (c *counters) read(last int64) (tally, error) {
 	for bucket := first; bucket <= last; bucket++ {
 		keys = append(keys, c.key(bucket))
 	}
-	items, err := c.getMulti(append(keys, c.format1Key))
+	items, err := get(c, c.client.GetMulti, append(keys, c.format1Key))
 	if err != nil {
 		return tally{}, err
 	}
@@ -83,11 +84,10 @@ func (c *counters) read(last int64) (tally, error) {
 		if item == nil {
 			continue
 		}
-		// Memcached pads a number with spaces when it gets shorter.
-		count, err := strconv.ParseUint(string(bytes.TrimRight(item.Value, " ")), 10, 64)
+		count, err := countIn(item)
 		switch age := int64(c.n - i); {
 		case err != nil:
-			return tally{}, windowkey.Foreign(key)
+			return tally{}, err
 		case age == 0:
 			t.own, t.exists = count, true
 		default:
@@ -95,9 +95,29 @@ func (c *counters) read(last int64) (tally, error) {
 		}
 	}
 	if item := items[c.format1Key]; item != nil {
+		t.hasFormat1 = true
 		err = c.addFormat1(&t, item.Value)
 	}
 	return t, err
+}
+
+// readOwn fetches only the counter of now.
+func (c *counters) readOwn() (tally, error) {
+	item, err := get(c, c.client.Get, c.key(c.bucket))
+	if item == nil {
+		return tally{}, err
+	}
+	count, err := countIn(item)
+	return tally{own: count, exists: true}, err
+}
+
+func countIn(item *memcache.Item) (uint64, error) {
+	// Memcached pads a number with spaces when it gets shorter.
+	count, err := strconv.ParseUint(string(bytes.TrimRight(item.Value, " ")), 10, 64)
+	if err != nil {
+		return 0, windowkey.Foreign(item.Key)
+	}
+	return count, nil
 }
 
 // addFormat1 adds the counts that an earlier release keeps in one value.
@@ -140,16 +160,17 @@ func (c *counters) counts(t tally, reqs []window.Request) *window.Counts {
 	return counts
 }
 
-// getMulti reads keys, again if a connection broke: gomemcache learns that an idle one has
-// died only by using it.
-func (c *counters) getMulti(keys []string) (map[string]*memcache.Item, error) {
+// get calls fetch, again if a connection broke: gomemcache learns that an idle one has died
+// only by using it. A miss is not an error.
+func get[Keys, Found any](c *counters, fetch func(Keys) (Found, error), keys Keys) (Found, error) {
 	for retries := max(c.client.MaxIdleConns, memcache.DefaultMaxIdleConns); ; retries-- {
-		items, err := c.client.GetMulti(keys)
-		if err == nil {
+		found, err := fetch(keys)
+		if err == nil || errors.Is(err, memcache.ErrCacheMiss) {
 			c.heard()
+			return found, nil
 		}
 		if retries == 0 || !isBrokenConnection(err) {
-			return items, err
+			return found, err
 		}
 	}
 }

@@ -24,8 +24,9 @@ import (
 // Limits above 2^53-1 count as that. A key's counters are spread over all the client's
 // servers, so the failure of any of them is a failure of the Store.
 type Store struct {
-	client *memcache.Client
-	queue  batch.Queue[string, window.Request, window.Decision]
+	client    *memcache.Client
+	queue     batch.Queue[string, window.Request, window.Decision]
+	histories histories
 }
 
 type flight = batch.Flight[string, window.Request, window.Decision]
@@ -57,12 +58,12 @@ func (*Store) Cooperative() {}
 
 func (s *Store) send(ctx context.Context, f *flight) {
 	g := f.Groups[0]
-	g.Results, g.Err = decide(ctx, newCounters(s.client, g.Key, g.Jobs[0], f.Heard), g.Jobs)
+	g.Results, g.Err = s.decide(ctx, newCounters(s.client, g.Key, g.Jobs[0], f.Heard), g.Jobs)
 }
 
 // decide answers reqs, which are for one key, in order.
-func decide(ctx context.Context, c *counters, reqs []window.Request) ([]window.Decision, error) {
-	tally, err := c.read(c.bucket + 1)
+func (s *Store) decide(ctx context.Context, c *counters, reqs []window.Request) ([]window.Decision, error) {
+	tally, err := s.read(c)
 	if err != nil {
 		return nil, err
 	}
@@ -93,6 +94,23 @@ func decide(ctx context.Context, c *counters, reqs []window.Request) ([]window.D
 		c.subtract(wanted - granted)
 	}
 	return decisions, nil
+}
+
+// read returns c's counts, and asks only for those that can have changed.
+func (s *Store) read(c *counters) (tally, error) {
+	if byAge := s.histories.get(c.format1Key, c.bucket); byAge != nil {
+		t, err := c.readOwn()
+		t.byAge = byAge
+		if t.exists || err != nil { // or else the server has lost counters, perhaps all
+			return t, err
+		}
+	}
+	t, err := c.read(c.bucket + 1)
+	// Counts in format 1, or of a process whose clock is ahead, may still grow.
+	if err == nil && c.overlap(c.now) == impossible && !t.hasFormat1 && t.byAge[0] == 0 {
+		s.histories.put(c.format1Key, c.bucket, t.byAge)
+	}
+	return t, err
 }
 
 // admit decides again those of reqs that are allowed so far, and returns the cost of those

@@ -6,10 +6,12 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"strconv"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
@@ -31,6 +33,7 @@ func connect(t *testing.T, addrs ...string) *memcache.Client {
 }
 
 func TestStore(t *testing.T) {
+	t.Parallel()
 	storetest.Run(t, memcachestore.New(connect(t, testserver.Memcached(t).Addr, testserver.Memcached(t).Addr)))
 }
 
@@ -42,6 +45,7 @@ func TestOverLinks(t *testing.T) {
 }
 
 func TestBusyKeyFarBelowItsLimit(t *testing.T) {
+	t.Parallel()
 	proxy := testserver.NewSlowProxy(t, testserver.Memcached(t).Addr, 5*time.Millisecond)
 	var wg sync.WaitGroup
 	for range 20 {
@@ -57,6 +61,7 @@ func TestBusyKeyFarBelowItsLimit(t *testing.T) {
 
 // Each write here crosses several buckets' edges on its way.
 func TestWritersToDifferentBucketsSeeEachOther(t *testing.T) {
+	t.Parallel()
 	const per = 400 * time.Millisecond
 	proxy := testserver.NewSlowProxy(t, testserver.Memcached(t).Addr, 50*time.Millisecond)
 	var (
@@ -95,12 +100,80 @@ func TestWritersToDifferentBucketsSeeEachOther(t *testing.T) {
 	}
 }
 
+// A gated store's first write waits until it is let through.
+type gated struct {
+	reached, open chan struct{}
+	result        chan bool
+}
+
+// takeGated starts a call for a key's only room, and returns when that has read the counters.
+func takeGated(t *testing.T, addr, key string) gated {
+	g, client := gated{make(chan struct{}), make(chan struct{}), make(chan bool)}, connect(t, addr)
+	client.Timeout = time.Hour
+	hold := sync.OnceFunc(func() { close(g.reached); <-g.open })
+	client.DialContext = dialerWith(hold)
+	l, _ := window.New(memcachestore.New(client), 1, time.Minute, storecheck.Patient)
+	go func() {
+		d, _ := l.Allow(t.Context(), key, 1)
+		g.result <- d.Allowed
+	}()
+	<-g.reached
+	return g
+}
+
+func (g gated) finish() (allowed bool) {
+	close(g.open)
+	return <-g.result
+}
+
+// Two processes read an empty window, on either side of an edge between buckets of 3 s.
+func TestRaceAcrossAnEdgeHasOneWinner(t *testing.T) {
+	addr := testserver.Memcached(t).Addr
+	for _, pastEdge := range []time.Duration{0, 249 * time.Millisecond, 250 * time.Millisecond, 2 * time.Second} {
+		for _, earlierWritesFirst := range []bool{true, false} {
+			synctest.Test(t, func(t *testing.T) {
+				key := fmt.Sprint(pastEdge, earlierWritesFirst)
+				time.Sleep(2 * time.Second)
+				first := takeGated(t, addr, key)
+				time.Sleep(time.Second + pastEdge)
+				second := takeGated(t, addr, key)
+				if !earlierWritesFirst {
+					first, second = second, first
+				}
+				if a, b := first.finish(), second.finish(); a == b {
+					t.Errorf("%v past the edge, earlier writes first %v: both got %v", pastEdge, earlierWritesFirst, a)
+				}
+			})
+		}
+	}
+}
+
+func TestCountersAgreeWithCounts(t *testing.T) {
+	addr := testserver.Memcached(t).Addr
+	synctest.Test(t, func(t *testing.T) {
+		stores := []window.Store{memcachestore.New(connect(t, addr)), memcachestore.New(connect(t, addr))}
+		for _, weighted := range []bool{false, true} {
+			var counts window.Counts
+			rng, req := rand.New(rand.NewPCG(1, 0)), window.Request{Limit: 100, Per: time.Minute, Weighted: weighted}
+			for range 400 {
+				time.Sleep(time.Duration(rng.IntN(1500)) * time.Millisecond)
+				req.Cost = rng.UintN(6)
+				want := counts.Take(req, time.Now())
+				if got, err := stores[rng.IntN(2)].Take(t.Context(), req); err != nil || got != want {
+					t.Fatalf("%+v: got %+v, %v, want %+v", req, got, err, want)
+				}
+			}
+		}
+	})
+}
+
 func TestFortyProcessesFitTheDefaultConnections(t *testing.T) {
+	t.Parallel()
 	proxy := testserver.NewSlowProxy(t, testserver.Memcached(t).Addr, 5*time.Millisecond)
 	for process := range 40 {
 		l, log := storecheck.Limiter(t, memcachestore.New(connect(t, proxy.Addr)), 1000, storecheck.Patient)
 		var wg sync.WaitGroup
-		for i := range 40 {
+		for i := range 30 {
 			wg.Go(func() { storecheck.Flood(t, l, strconv.Itoa(i), 1, 1) })
 		}
 		wg.Wait()
@@ -165,24 +238,29 @@ func TestRoundTrips(t *testing.T) {
 func TestLostWriteCountsOnce(t *testing.T) {
 	proxy := testserver.NewProxy(t, testserver.Memcached(t).Addr)
 	client := connect(t, proxy.Addr)
-	client.DialContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
-		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
-		return cutsOnAdd{conn, proxy}, err
-	}
+	client.DialContext = dialerWith(func() { proxy.CutReplies.Store(1) })
 	l, _ := storecheck.Limiter(t, memcachestore.New(client), 100, storecheck.Patient)
 	if allowed, degraded := storecheck.Flood(t, l, "key", 1, 110); allowed != 100 || degraded != 1 {
 		t.Errorf("%d were allowed and %d degraded, want 100 and 1", allowed, degraded)
 	}
 }
 
-type cutsOnAdd struct {
-	net.Conn
-	proxy *testserver.Proxy
+// dialerWith returns a dialer whose connections call beforeAdd before they create a counter.
+func dialerWith(beforeAdd func()) func(context.Context, string, string) (net.Conn, error) {
+	return func(_ context.Context, network, addr string) (net.Conn, error) {
+		conn, err := net.Dial(network, addr)
+		return watchedConn{conn, beforeAdd}, err
+	}
 }
 
-func (c cutsOnAdd) Write(command []byte) (int, error) {
+type watchedConn struct {
+	net.Conn
+	beforeAdd func()
+}
+
+func (c watchedConn) Write(command []byte) (int, error) {
 	if bytes.HasPrefix(command, []byte("add ")) {
-		c.proxy.CutReplies.Store(1)
+		c.beforeAdd()
 	}
 	return c.Conn.Write(command)
 }

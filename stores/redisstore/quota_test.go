@@ -67,6 +67,7 @@ func wantBalance(t *testing.T, client redis.UniversalClient, key string, want ui
 }
 
 func TestQuotaIsShared(t *testing.T) {
+	t.Parallel()
 	everyServer(t, func(t *testing.T, client redis.UniversalClient) {
 		long := strings.Repeat("k", 10_000)
 		for _, key := range []string{"", "a b", "a+b", "{a}", "}", "a\r\n", long + "1", long + "2"} {

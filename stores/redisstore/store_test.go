@@ -27,6 +27,7 @@ import (
 )
 
 func TestStore(t *testing.T) {
+	t.Parallel()
 	everyServer(t, func(t *testing.T, client redis.UniversalClient) {
 		store := redisstore.New(client)
 		storetest.Run(t, store)
@@ -149,6 +150,7 @@ func TestWindowOutages(t *testing.T) {
 }
 
 func TestSentinelFailover(t *testing.T) {
+	t.Parallel()
 	primary := testserver.Redis(t, "redis-server", "--repl-diskless-sync-delay", "0")
 	replica := connect(t, testserver.Redis(t, "redis-server", "--replicaof", strings.Replace(primary.Addr, ":", " ", 1)).Addr)
 	l, _ := storecheck.Limiter(t, redisstore.New(connect(t, primary.Addr)), 5, storecheck.Patient)
@@ -192,6 +194,7 @@ func TestWindowFormat1(t *testing.T) {
 
 // A client for one server, whose server is a cluster.
 func TestClusterBehindOneAddress(t *testing.T) {
+	t.Parallel()
 	client := connect(t, testserver.Redis(t, "redis-server", "--cluster-enabled", "yes", "--cluster-port", testserver.FreePort(t)).Addr)
 	check(t, client.ClusterAddSlotsRange(t.Context(), 0, 16383).Err())
 	awaitCluster(t, client)
@@ -201,19 +204,40 @@ func TestClusterBehindOneAddress(t *testing.T) {
 	}
 }
 
+// These are the rules in docs/fleet.md.
+const rules, clusterRules = "~retryquota:1:* +eval +evalsha +get +set +time", " +cluster|slots +command"
+
+// setUser gives the user "app" the password "SECRET", and the rules but for one command.
+func setUser(t *testing.T, addr, rules, missing string) {
+	command := []any{"ACL", "SETUSER", "app", "reset", "on", ">SECRET"}
+	for rule := range strings.FieldsSeq(rules) {
+		if rule != "+"+missing {
+			command = append(command, rule)
+		}
+	}
+	check(t, connect(t, addr).Do(t.Context(), command...).Err())
+}
+
+func TestClusterACL(t *testing.T) {
+	t.Parallel()
+	addrs := addrsOf(cluster(t))
+	for _, addr := range addrs {
+		setUser(t, addr, rules+clusterRules, "")
+	}
+	client := closing(t, redis.NewClusterClient(&redis.ClusterOptions{Addrs: addrs, Username: "app", Password: "SECRET"}))
+	l, windowLog := storecheck.Limiter(t, redisstore.New(client), 5, storecheck.Patient)
+	storecheck.Flood(t, l, "key", 4, 4)
+	q, quotaLog := newQuota(t, client, "key", patient)
+	take(t, q, 1)
+	windowLog.Want(t, 0, 0)
+	quotaLog.Want(t, 0, 0)
+}
+
 func TestACL(t *testing.T) {
-	// As in docs/fleet.md.
-	const rules = "~retryquota:1:* +eval +evalsha +get +set +time"
 	for _, program := range []string{"redis-server", "valkey-server"} {
 		addr := testserver.Redis(t, program).Addr
 		for _, missing := range []string{"", "get", "set", "time", "evalsha"} {
-			command := []any{"ACL", "SETUSER", "app", "reset", "on", ">SECRET"}
-			for rule := range strings.FieldsSeq(rules) {
-				if rule != "+"+missing {
-					command = append(command, rule)
-				}
-			}
-			check(t, connect(t, addr).Do(t.Context(), command...).Err())
+			setUser(t, addr, rules, missing)
 			client := closing(t, redis.NewClient(&redis.Options{Addr: addr, Username: "app", Password: "SECRET"}))
 			l, windowLog := storecheck.Limiter(t, redisstore.New(client), 5, storecheck.Patient)
 			storecheck.Flood(t, l, missing, 1, 1)

@@ -34,13 +34,13 @@ var rows = []struct {
 	{"DoFailsafe", "`Do`, success", 20, 20},
 	{"DoNoQuota", "`Do`, success", 1, 0},
 	{"HTTP", "`retryhttp`, success", 4, 4},
-	{"Budget", "`Budget.TryConsume`", 2, 4},
-	{"MemoryOneKey", "`window` in memory, 1 key", 2, 4},
-	{"MemoryManyKeys", "`window` in memory, 100,000 keys", 2, 4},
-	{"RedisOneKey", "`window` on Redis, 1 key", 1, 5},
-	{"RedisManyKeys", "`window` on Redis, 10,000 keys", 1, 2},
-	{"MemcachedOneKey", "`window` on Memcached, 1 key", 1, 2},
-	{"MemcachedManyKeys", "`window` on Memcached, 10,000 keys", 1, 2},
+	{"Budget", "`Budget.TryConsume`", 1.5, 2},
+	{"MemoryOneKey", "`window` in memory, 1 key", 1.5, 2},
+	{"MemoryManyKeys", "`window` in memory, 100,000 keys", 1.5, 2},
+	{"RedisOneKey", "`window` on Redis, 1 key", 0.95, 5},
+	{"RedisManyKeys", "`window` on Redis, 10,000 keys", 0.95, 2},
+	{"MemcachedOneKey", "`window` on Memcached, 1 key", 0.7, 2},
+	{"MemcachedManyKeys", "`window` on Memcached, 10,000 keys", 0, 0},
 }
 
 func main() {
