@@ -1,9 +1,12 @@
 package retryhttp_test
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -49,6 +52,84 @@ func ExampleStopped() {
 	defer resp.Body.Close()
 	fmt.Println(retryhttp.Stopped(resp))
 	// Output: the server answered 502 Bad Gateway; gave up on "catalog" after 2 attempts
+}
+
+func ExampleCheck() {
+	fmt.Println(retryhttp.Check(&http.Response{StatusCode: http.StatusNotFound}))
+	err := retryhttp.Check(&http.Response{StatusCode: http.StatusForbidden, Header: http.Header{"Retry-After": {"5"}}})
+	fmt.Println(retry.Classify(err), "-", err)
+	// Output:
+	// <nil>
+	// throttle - the server answered 403 Forbidden
+}
+
+func ExampleWithOptions() {
+	client := &http.Client{Transport: retryhttp.NewTransport(&stubTransport{statuses: []int{503, 200}})}
+
+	ctx := retryhttp.WithOptions(context.Background(), func(o *retry.StandardOptions) { o.MaxAttempts = 1 })
+	req, _ := http.NewRequestWithContext(ctx, http.MethodGet, "http://api.test/health", nil)
+	resp, err := client.Do(req)
+	if err != nil {
+		panic(err)
+	}
+	defer resp.Body.Close()
+	fmt.Println(retryhttp.Stopped(resp))
+	// Output: the server answered 503 Service Unavailable; gave up on "api.test" after 1 attempt
+}
+
+// Here each service behind a gateway has a quota of its own, and one POST is vouched for.
+func ExampleOptions() {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(http.StatusBadGateway)
+	}))
+	defer server.Close()
+
+	client := &http.Client{Transport: retryhttp.NewTransport(nil, func(o *retryhttp.Options) {
+		o.Key = func(req *http.Request) string {
+			service, _, _ := strings.Cut(strings.TrimPrefix(req.URL.Path, "/"), "/")
+			return service
+		}
+	})}
+	req, _ := http.NewRequest(http.MethodPost, server.URL+"/prices/quote", strings.NewReader("3 apples"))
+	req.Header["Idempotency-Key"] = nil
+	resp, err := client.Do(req)
+	if err != nil {
+		panic(err)
+	}
+	defer resp.Body.Close()
+	fmt.Println(retryhttp.Stopped(resp))
+	// Output: the server answered 502 Bad Gateway; gave up on "prices" after 3 attempts
+}
+
+// A calls B, which calls C. Only B retries, so C gets three requests and not nine.
+func ExampleHandler() {
+	client := &http.Client{Transport: retryhttp.NewTransport(nil)}
+	var requests atomic.Int64
+	c := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		requests.Add(1)
+		w.WriteHeader(http.StatusServiceUnavailable)
+	}))
+	defer c.Close()
+
+	b := httptest.NewServer(retryhttp.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		req, _ := http.NewRequestWithContext(r.Context(), http.MethodGet, c.URL, nil)
+		resp, err := client.Do(req)
+		if err != nil {
+			w.WriteHeader(http.StatusBadGateway)
+			return
+		}
+		defer resp.Body.Close()
+		w.WriteHeader(resp.StatusCode)
+	})))
+	defer b.Close()
+
+	resp, err := client.Get(b.URL)
+	if err != nil {
+		panic(err)
+	}
+	defer resp.Body.Close()
+	fmt.Println(resp.StatusCode, resp.Header.Get("X-Should-Retry"), requests.Load())
+	// Output: 503 false 3
 }
 
 func ExampleRetryAfter() {
