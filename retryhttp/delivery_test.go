@@ -122,10 +122,9 @@ func TestHopelessErrorsComeBackAsTheyAre(t *testing.T) {
 	}
 
 	invalidClient := errors.New(`oauth2: "invalid_client"`)
-	_, err := retryhttp.NewTransport(roundTripFunc(func(*http.Request) (*http.Response, error) { //nolint:bodyclose // there is none
-		return nil, invalidClient
-	}), counted).RoundTrip(req)
-	if err != invalidClient || attempts.Load() != 1 { //nolint:errorlint // it must not be wrapped
+	base := roundTripFunc(func(*http.Request) (*http.Response, error) { return nil, invalidClient })
+	_, err := retryhttp.NewTransport(base, counted).RoundTrip(req) //nolint:bodyclose // there is none
+	if err != invalidClient || attempts.Load() != 1 {              //nolint:errorlint // it must not be wrapped
 		t.Errorf("%v after %d attempts", err, attempts.Load())
 	}
 }

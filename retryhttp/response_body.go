@@ -89,7 +89,7 @@ func (b *responseBody) detach(limit time.Duration) {
 		switch inTime := timer.Stop(); {
 		case err == nil:
 			b.err = errTooLarge
-		case err == io.EOF, inTime:
+		case errors.Is(err, io.EOF), inTime:
 			b.err = err
 		default:
 			b.err = errTooSlow

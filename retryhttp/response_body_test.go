@@ -268,6 +268,19 @@ func TestAttemptContextEndsWithTheBody(t *testing.T) {
 	}
 }
 
+func TestRequestOfAWrapperOutlivesTheBody(t *testing.T) {
+	type key struct{}
+	s := newSite(t, false, statuses(200))
+	s.over(roundTripFunc(func(req *http.Request) (*http.Response, error) {
+		return s.base.RoundTrip(req.Clone(context.WithValue(req.Context(), key{}, "the wrapper's")))
+	}))
+	resp, err := s.client.Do(s.request("GET", nil))
+	if err != nil || resp.Body.Close() != nil || resp.Request.Context().Value(key{}) == nil {
+		t.Fatal("the wrapper's value is lost, or:", err)
+	}
+	s.want(send(s.client, resp.Request), 200, 0, 2)
+}
+
 func TestLateResponses(t *testing.T) {
 	for status, want := range map[int]struct{ status, attempts int }{200: {0, 3}, 400: {400, 1}, 503: {0, 3}} {
 		synctest.Test(t, func(t *testing.T) {

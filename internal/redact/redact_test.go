@@ -95,8 +95,8 @@ func TestWorkIsLinear(t *testing.T) {
 		}
 		return after.TotalAlloc - before.TotalAlloc
 	}
-	if small, large := allocated(500), allocated(5000); large > 30*small {
-		t.Errorf("%d bytes for 500 errors, and %d for 5,000", small, large)
+	if small, large := allocated(200), allocated(2000); large > 30*small {
+		t.Errorf("%d bytes for 200 errors, and %d for 2,000", small, large)
 	}
 }
 

@@ -33,7 +33,7 @@ var rows = []struct {
 	{"OneRetry", "One retry", 10, 10},
 	{"DoFailsafe", "`Do`, success", 20, 20},
 	{"DoNoQuota", "`Do`, success", 1, 0},
-	{"HTTP", "`retryhttp`, success", 4, 4},
+	{"HTTP", "`retryhttp`, success", 2, 2},
 	{"Budget", "`Budget.TryConsume`", 1.5, 2},
 	{"MemoryOneKey", "`window` in memory, 1 key", 1.5, 2},
 	{"MemoryManyKeys", "`window` in memory, 100,000 keys", 1.5, 2},
