@@ -40,8 +40,9 @@ func TestOutageMakesNoStorm(t *testing.T) {
 			})
 		}
 		wg.Wait()
-		if attempts.Load() != 1035 || refused.Load() != 1000 {
-			t.Errorf("%d attempts and %d refusals, want 1035 and 1000", attempts.Load(), refused.Load())
+		// The quota pays for 35 retries, and most of those are held and never sent.
+		if attempts.Load() <= 1000 || attempts.Load() > 1020 || refused.Load() < 1000-35/2 {
+			t.Errorf("%d attempts and %d refusals", attempts.Load(), refused.Load())
 		}
 	})
 }

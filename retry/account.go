@@ -92,8 +92,11 @@ func (c *Call) buy() {
 	switch err := c.pay(token.WithoutQueueing(c.ctx)); {
 	case err == nil:
 		c.observe(Retrying, 0, c.sleepFor(c.attempt.delay()))
+		c.refundIfDown()
 	case errors.Is(err, token.MustQueue{}):
 		c.attempt.mustQueue = true
+	case c.mayPayLater():
+		c.observe(Retrying, 0, c.sleepFor(c.attempt.delay()))
 	default:
 		c.refuse(err)
 	}

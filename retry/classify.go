@@ -51,7 +51,7 @@ type failure struct {
 
 	stop     *Error // an inner loop's stop, unless a mark or Progress wraps it
 	gaveUp   bool   // an inner loop gave up: ours, the AWS SDK's, or a quota
-	marked   bool   // Mark or After fixed the class
+	marked   bool   // Mark, After or a method RetryableError fixed the class
 	progress bool
 	refused  bool // the server said not to retry
 	rejected bool // the class says that the server did not act
@@ -77,6 +77,7 @@ func (r *Standard) examine(err error) failure {
 		f.class = class
 	}
 	f.class = t.afterProgress(f.class)
+	f.marked = f.marked || f.class == Fatal && t.retryable != nil && !t.retryable.RetryableError()
 	f.rejected = (f.class == Throttle || f.class == Conflict) && (t.mark == nil || !t.mark.guessed)
 	return f
 }

@@ -8,43 +8,28 @@ import (
 	"github.com/retryquota/retryquota/internal/queue"
 )
 
-const (
-	// The dependency is down once downAfterFailures attempts in a row have failed, and
-	// downAfterTime has passed since the first of them. The time keeps a burst of quick
-	// failures from counting before the slower successes have come back.
-	downAfterFailures = 6
-	downAfterTime     = 50 * time.Millisecond
-
-	// cautionTime is how long the failure of a retry keeps others from speeding up.
-	cautionTime = time.Second
-)
-
-// A gate knows whether the dependency is down, and has the queue of the retries that are
-// held meanwhile. It gives them turns in order of arrival:
+// A gate has the queue of the retries that are held while the dependency is down. It gives
+// them turns in order of arrival:
 //
 //   - A first attempt that succeeds gives one turn. Held retries so come back at the pace
 //     of live traffic, and do not swamp a server that has only just started.
-//   - A retry that succeeds gives two, unless one has failed within cautionTime. That
-//     empties the queue when there is no other traffic.
+//   - A retry that succeeds gives two, which empties the queue when there is no such traffic.
+//     It gives none if a retry has failed lately.
 //   - A timer gives turns in any case, as probes: one at first, and twice as many each
 //     time until any attempt fails.
+//   - After a false alarm, all get their turn.
 //
 // The zero value is a gate for a healthy dependency.
 type gate struct {
-	// troubled is streak > 0 || held.Len() > 0. It is written under mu, and is all that
-	// a success reads while the dependency is healthy.
+	// troubled says that the last attempt failed, or that a retry is held. It is written
+	// under mu, and is all that a success reads while the dependency is healthy.
 	troubled atomic.Bool
 
-	mu            sync.Mutex
-	failures      uint64 // all so far
-	streak        int    // failures since the last success, up to downAfterFailures
-	streakBegan   time.Time
-	failedAt      time.Time
-	retryFailedAt time.Time
-
-	held   queue.Queue[time.Duration] // each with its retryer's probe interval
-	probes int                        // the turns that the timer gave last; 0 after a failure
-	timer  *time.Timer                // set only while a retry is held
+	mu      sync.Mutex
+	history history
+	held    queue.Queue[time.Duration] // each with its retryer's probe interval
+	probes  int                        // the turns that the timer gave last; 0 after a failure
+	timer   *time.Timer                // set only while a retry is held
 }
 
 // A heldRetry is a place in a gate's queue. It is woken when it has its turn.
@@ -53,18 +38,20 @@ type heldRetry = *queue.Waiter[time.Duration]
 // succeeded notes an attempt that found the dependency healthy.
 func (g *gate) succeeded(isRetry bool) {
 	if g.troubled.Load() {
-		g.recover(isRetry)
+		g.succeededInTrouble(isRetry)
 	}
 }
 
-func (g *gate) recover(isRetry bool) {
+func (g *gate) succeededInTrouble(isRetry bool) {
+	now := time.Now()
 	g.mu.Lock()
 	defer g.unlock()
-	g.streak = 0
-	switch {
+	switch falseAlarm := g.history.addSuccess(isRetry, now); {
+	case falseAlarm:
+		g.giveTurns(g.held.Len())
 	case !isRetry:
 		g.giveTurns(1)
-	case time.Since(g.retryFailedAt) >= cautionTime:
+	case !g.history.hasLiveTraffic() && !g.history.retriesFail(now):
 		g.giveTurns(2)
 	}
 }
@@ -74,42 +61,31 @@ func (g *gate) failed(isRetry bool) {
 	now := time.Now()
 	g.mu.Lock()
 	defer g.unlock()
-	g.failures++
-	g.failedAt, g.probes = now, 0
-	if g.streak == 0 {
-		g.streakBegan = now
-	}
-	g.streak = min(g.streak+1, downAfterFailures)
-	if isRetry {
-		g.retryFailedAt = now
-	}
+	g.history.addFailure(isRetry, now)
+	g.probes = 0
 }
 
-// A gateState is what a gate knows at one moment.
-type gateState struct {
-	down     bool
-	failures uint64
-	failedAt time.Time
-}
-
-func (g *gate) state() gateState {
+// sent notes a held retry that is sent.
+func (g *gate) sent() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return gateState{g.down(), g.failures, g.failedAt}
+	g.history.letGo++
+	g.history.letGoAt = time.Now()
 }
 
-func (g *gate) down() bool {
-	return g.streak == downAfterFailures && time.Since(g.streakBegan) >= downAfterTime
+// recall returns a copy of what the gate knows of the dependency.
+func (g *gate) recall() history {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.history
 }
 
 // join holds a retry if the dependency is down or others are held. Otherwise it returns nil.
 func (g *gate) join(probeInterval time.Duration) heldRetry {
-	if !g.troubled.Load() {
-		return nil
-	}
+	now := time.Now()
 	g.mu.Lock()
 	defer g.unlock()
-	if g.held.Len() == 0 && !g.down() {
+	if g.held.Len() == 0 && !g.history.down(now) {
 		return nil
 	}
 	return g.held.Join(probeInterval)
@@ -162,7 +138,7 @@ func (g *gate) unlock() {
 	case g.timer == nil:
 		g.timer = time.AfterFunc(first.Value, g.probe)
 	}
-	g.troubled.Store(g.streak > 0 || g.held.Len() > 0)
+	g.troubled.Store(g.history.streak > 0 || g.held.Len() > 0)
 	g.mu.Unlock()
 }
 

@@ -30,9 +30,9 @@ type holding struct {
 	total  time.Duration
 	latest time.Duration // of the last retry, until an Event has reported it
 
-	began       bool
-	failures    uint64 // the gate's count when the call was first held
-	ownFailures uint64 // the call's own since then
+	began           bool
+	failures, letGo uint64 // the gate's counts when the call was first held
+	ownFailures     uint64 // the call's own since then
 }
 
 func (r *Standard) probeInterval() time.Duration {
@@ -52,48 +52,95 @@ func (c *Call) holdLimit(now time.Time) time.Duration {
 	return min(inAll-c.holding.total, o.MaxBackoff, pause.Left(c.ctx, now)/2)
 }
 
+// refundIfDown gives back the tokens of a retry that will be held after its backoff. Tokens
+// are for retries that are sent, and far more can be held than the quota could pay for.
+//
+// Once the dependency has been down for longer than MaxHold, the retry keeps them until it
+// is held. Otherwise the few tokens that trickle in would let every new call in for a wait.
+func (c *Call) refundIfDown() {
+	h, now := c.r.gate.recall(), c.attempt.decidedAt
+	if c.mayHold() && h.down(now) && now.Sub(h.streakBegan) < c.r.opts.MaxHold {
+		c.attempt.refund()
+	}
+}
+
+// mayPayLater reports whether a retry that the quota has just refused can wait out its backoff
+// all the same. It can if the tokens are with retries that were held, which are bringing them back.
+func (c *Call) mayPayLater() bool {
+	h := c.r.gate.recall()
+	return c.mayHold() && h.catchingUp(c.attempt.decidedAt)
+}
+
 // hold keeps back a retry that is due, for as long as the gate says. Afterwards the retry
 // is ready, or has been replaced by the next one, or the call is over.
 func (c *Call) hold() {
 	if c.over {
 		return
 	}
-	var w heldRetry
-	if c.mayHold() {
-		w = c.r.gate.join(c.r.probeInterval())
-	}
-	if w == nil {
+	if !c.mayHold() {
 		c.attempt.ready = true
 		return
 	}
-	if !c.holding.began {
-		c.holding = holding{began: true, failures: c.r.gate.state().failures}
-	}
-
-	// Tokens are for retries that are sent. Far more can be held than the quota could pay for.
-	c.attempt.refund()
-	began := time.Now()
-	hasTurn := c.awaitTurn(w, c.holdLimit(began))
-	c.holding.latest = time.Since(began)
-	c.holding.total += c.holding.latest
-
+	w, expired := c.waitAtGate()
 	if c.ctx.Err() != nil {
-		c.r.gate.cancel(w)
+		if w != nil {
+			c.r.gate.cancel(w)
+		}
 		c.abandon(contextEnd(c.ctx))
 		return
 	}
-	if !c.attempt.paid {
-		c.attempt.queued = c.attempt.queued || hasTurn
-		if err := c.pay(c.ctx); err != nil {
-			c.refuse(err)
-			return
-		}
+	if err := c.payAgain(); err != nil {
+		c.refuse(err)
+		return
 	}
-	if !hasTurn && c.stayedDown() {
+	if expired && c.stayedDown() {
 		c.withhold()
 		return
 	}
+	if w != nil {
+		c.r.gate.sent()
+	}
 	c.attempt.ready = true
+}
+
+// waitAtGate returns the place that the retry had in the gate's queue, or nil if it needed none.
+// expired says that its hold ran out before its turn came.
+func (c *Call) waitAtGate() (w heldRetry, expired bool) {
+	began, h := time.Now(), c.r.gate.recall()
+	limit := c.holdLimit(began)
+
+	// If all new calls have just begun to fail, it will soon be clear why.
+	doubt := min(h.downIn(began), limit, c.r.probeInterval())
+	if doubt > 0 {
+		c.attempt.refund()
+		_ = pause.For(c.ctx, doubt)
+	}
+	w = c.r.gate.join(c.r.probeInterval())
+	if w != nil {
+		if !c.holding.began {
+			c.holding = holding{total: c.holding.total, began: true, failures: h.failures, letGo: h.letGo}
+		}
+		c.attempt.refund()
+		expired = !c.awaitTurn(w, limit-time.Since(began))
+	}
+	if doubt > 0 || w != nil {
+		c.holding.latest = time.Since(began)
+		c.holding.total += c.holding.latest
+	}
+	return w, expired
+}
+
+// payAgain pays for a retry that has given its tokens back. It queues if the quota allows that.
+func (c *Call) payAgain() error {
+	if c.attempt.paid {
+		return nil
+	}
+	err := c.pay(token.WithoutQueueing(c.ctx))
+	if errors.Is(err, token.MustQueue{}) {
+		c.attempt.queued = true
+		return c.pay(c.ctx)
+	}
+	return err
 }
 
 // awaitTurn waits for up to limit. Unless the context ends, w is then out of the gate's queue.
@@ -119,8 +166,11 @@ func (c *Call) awaitTurn(w heldRetry, limit time.Duration) (hasTurn bool) {
 
 // stayedDown reports whether other calls have shown that the held retry would fail.
 func (c *Call) stayedDown() bool {
-	s := c.r.gate.state()
-	return s.down && s.failures-c.holding.failures-c.holding.ownFailures >= witnesses && time.Since(s.failedAt) < staleAfter
+	h, now := c.r.gate.recall(), time.Now()
+	othersFailed := h.failures - c.holding.failures - c.holding.ownFailures
+	// If most of the retries that were let go have not failed, they may be slow successes.
+	undecided := h.letGo-c.holding.letGo > 2*othersFailed
+	return h.down(now) && othersFailed >= witnesses && !undecided && now.Sub(h.failedAt) < staleAfter
 }
 
 // withhold counts the retry as failed without sending it: it loses its cost and uses up an
@@ -137,11 +187,14 @@ func (c *Call) withhold() {
 // is down. Callers that loop would otherwise lose all backoff once the quota is empty, and
 // send many times the requests that they would without one.
 func (c *Call) pauseAfterRefusal() {
-	if !c.mayHold() || !c.r.gate.state().down {
+	if !c.mayHold() {
+		return
+	}
+	h, now := c.r.gate.recall(), time.Now()
+	if !h.down(now) {
 		return
 	}
 	// With one draw, a loop would send as fast as plain retries do. The longer of two is slower.
-	now := time.Now()
 	left := pause.Left(c.ctx, now)
 	first, _ := c.r.backoff(1, &c.last, left)
 	second, _ := c.r.backoff(1, &c.last, left)

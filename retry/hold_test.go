@@ -26,7 +26,7 @@ func once(r *retry.Standard, err error) {
 
 // takeDown shows r that its dependency is down.
 func takeDown(r *retry.Standard) {
-	for range 6 {
+	for range 16 {
 		once(r, errBusy)
 	}
 	time.Sleep(50 * ms)
@@ -83,16 +83,18 @@ func (c *crowd) sent() int {
 	return len(c.retried)
 }
 
-func TestDownNeedsSixFailuresAndFiftyMilliseconds(t *testing.T) {
+func TestWhenTheDependencyIsDown(t *testing.T) {
 	for _, tt := range []struct {
 		reason   string
 		failures int // before the call's own
 		wait     time.Duration
-		held     bool
+		recovers bool // 10 ms after the call's own
+		held     time.Duration
 	}{
-		{"six failures, long enough ago", 5, 49 * ms, true},
-		{"too few failures", 4, time.Second, false},
-		{"too soon", 100, 48 * ms, false},
+		{"six failures, long enough ago", 5, 49 * ms, false, 200 * ms},
+		{"too few failures", 4, time.Second, false, 0},
+		{"too soon to tell, and then down", 100, 19 * ms, false, 230 * ms},
+		{"too soon to tell, and then up", 100, 19 * ms, true, 30 * ms},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			r := newRig(func(o *retry.StandardOptions) { o.Backoff = every(ms) })
@@ -104,8 +106,12 @@ func TestDownNeedsSixFailuresAndFiftyMilliseconds(t *testing.T) {
 				once(r.Standard, errBusy)
 			}
 			time.Sleep(tt.wait)
+			if tt.recovers {
+				quiet := r.With(func(o *retry.StandardOptions) { o.Observe = nil })
+				time.AfterFunc(10*ms, func() { once(quiet, nil) })
+			}
 			_ = r.do(t.Context(), errBusy, nil)
-			if held := r.events[len(r.events)-1].Held; (held > 0) != tt.held {
+			if held := r.events[len(r.events)-1].Held; held != tt.held {
 				t.Errorf("%s: held for %v", tt.reason, held)
 			}
 		})
@@ -129,6 +135,64 @@ func TestEachFirstSuccessLetsOneRetryGo(t *testing.T) {
 		if !slices.IsSorted(c.retried) {
 			t.Errorf("the order was %v", c.retried)
 		}
+	})
+}
+
+func TestRetriesDoNotOutrunLiveTraffic(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCrowd()
+		c.add(t.Context(), 100, 10*ms, nil)
+		for range 6 {
+			once(c.Standard, nil)
+		}
+		time.Sleep(100 * ms)
+		if c.sent() != 6 {
+			t.Errorf("6 new calls let %d retries go", c.sent())
+		}
+		c.wg.Wait()
+	})
+}
+
+func TestAFalseAlarmLetsAllGo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCrowd()
+		once(c.Standard, nil)
+		fewFail := func() int {
+			before := c.sent()
+			for range 6 {
+				once(c.Standard, errBusy)
+			}
+			time.Sleep(50 * ms)
+			c.add(t.Context(), 5, time.Minute, nil)
+			return c.sent() - before
+		}
+		if n := fewFail(); n != 0 {
+			t.Fatalf("%d retries were not held", n)
+		}
+		once(c.Standard, nil)
+		if c.sent() != 5 {
+			t.Errorf("the success let %d of 5 go", c.sent())
+		}
+		if n := fewFail(); n != 5 {
+			t.Errorf("%d were held on the same evidence again", 5-n)
+		}
+		once(c.Standard, nil)
+		time.Sleep(5 * time.Second)
+		if n := fewFail(); n != 0 {
+			t.Errorf("5 s later, %d retries were not held", n)
+		}
+		c.wg.Wait()
+	})
+}
+
+func TestHeldRetriesNeedNoTokensDuringTheirBackoff(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCrowd(func(o *retry.StandardOptions) { o.Backoff = every(time.Second) })
+		c.add(t.Context(), 10, 0, nil)
+		if c.quota.Remaining() != crowdTokens {
+			t.Errorf("they keep %d tokens", crowdTokens-c.quota.Remaining())
+		}
+		c.wg.Wait()
 	})
 }
 

@@ -81,10 +81,6 @@ func accounting() []scenario {
 	}, {
 		name: "progress restarts the count of attempts", script: []reply{busy, busy, progress, busy, ok},
 		want: result{5, "", "1 retrying transient 14; 2 retrying transient 14; 3 retrying transient 0; 4 retrying transient 14; 5 succeeded", 386, 4 * second, false},
-		except: map[string]exception{"SDK": {
-			"the SDK's loop keeps a count of its own, which cannot be restarted",
-			&result{4, "attempts_spent", "1 retrying transient 14; 2 retrying transient 14; 3 retrying transient 0; 4 stopped attempts_spent", 386, 3 * second, true},
-		}},
 	}}
 }
 
