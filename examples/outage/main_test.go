@@ -9,14 +9,19 @@ import (
 
 func TestShow(t *testing.T) {
 	var out strings.Builder
-	show(&out, 150*time.Millisecond)
-
-	_, totals, _ := strings.Cut(out.String(), "\ncalls")
-	var calls, without, with int
-	if _, err := fmt.Sscanf(strings.Join(strings.Fields(totals), " "), "%d %d requests %d %d", &calls, &calls, &without, &with); err != nil {
+	if err := show(&out, 250*time.Millisecond); err != nil {
 		t.Fatal(err)
 	}
-	if calls != rows*callsPerRow || with <= calls || with >= without || !strings.Contains(totals, "retry quota exceeded") {
-		t.Errorf("the quota made no difference:\n%s", &out)
+	figure := func(name string) (plain, ours int) {
+		_, rest, _ := strings.Cut(out.String(), name+"  ")
+		if _, err := fmt.Sscan(rest, &plain, &ours); err != nil {
+			t.Fatalf("%s: %v", name, err)
+		}
+		return plain, ours
+	}
+	plainLost, ourLost := figure("restart: calls lost")
+	plainRequests, ourRequests := figure("outage: requests")
+	if plainLost < 100 || ourLost > plainLost/4 || ourRequests > plainRequests/2 || !strings.Contains(out.String(), "retry quota exceeded") {
+		t.Errorf("retryquota made too little difference:\n%s", &out)
 	}
 }
