@@ -33,7 +33,6 @@ require (
 	github.com/influxdata/tdigest v0.0.1 // indirect
 	github.com/klauspost/cpuid/v2 v2.4.0 // indirect
 	github.com/kr/text v0.2.0 // indirect
-	github.com/yuin/gopher-lua v1.1.1 // indirect
 	github.com/zeebo/xxh3 v1.1.0 // indirect
 	go.opentelemetry.io/auto/sdk v1.2.2 // indirect
 	go.opentelemetry.io/otel/log v1.48.0 // indirect
@@ -41,7 +40,10 @@ require (
 	go.opentelemetry.io/otel/trace v1.48.0 // indirect
 	go.uber.org/atomic v1.12.0 // indirect
 	golang.org/x/image v0.46.0 // indirect
+	golang.org/x/net v0.59.0 // indirect
 	golang.org/x/sys v0.50.0 // indirect
+	google.golang.org/genproto/googleapis/rpc v0.0.0-20251029180050-ab9386a59fda // indirect
+	google.golang.org/protobuf v1.36.10 // indirect
 )
 
 require (
@@ -58,10 +60,12 @@ require (
 	github.com/go-chi/httprate v0.16.1
 	github.com/go-redis/redis_rate/v10 v10.0.1
 	github.com/google/go-cmp v0.7.0
+	github.com/grpc-ecosystem/go-grpc-middleware/v2 v2.3.4
 	github.com/hashicorp/go-retryablehttp v0.7.8
 	github.com/juju/ratelimit v1.0.2
 	github.com/redis/go-redis/v9 v9.24.1
 	github.com/retryquota/retryquota v0.0.0-20270101052852-1a9dca342fa1
+	github.com/retryquota/retryquota/retrygrpc v0.0.0
 	github.com/retryquota/retryquota/stores v0.0.0
 	github.com/sethvargo/go-retry v0.7.0
 	go.opentelemetry.io/otel v1.48.0
@@ -72,9 +76,11 @@ require (
 	golang.org/x/text v0.42.0
 	golang.org/x/time v0.16.0
 	gonum.org/v1/plot v0.17.0
+	google.golang.org/grpc v1.78.0
 )
 
 replace (
 	github.com/retryquota/retryquota => ../
+	github.com/retryquota/retryquota/retrygrpc => ../retrygrpc
 	github.com/retryquota/retryquota/stores => ../stores
 )

@@ -147,6 +147,7 @@ func timeouts() []scenario {
 		name: "a 400 after AttemptTimeout is still an answer", options: timeout,
 		script: []reply{{status: http.StatusBadRequest, after: 3 * second, deaf: true}},
 		want:   result{1, "fatal", "1 failed", 401, 3 * second, false},
+		except: map[string]exception{"gRPC": {why: "grpc-go drops an answer that comes after its context has ended"}},
 	}}
 }
 

@@ -34,6 +34,8 @@ var rows = []struct {
 	{"DoFailsafe", "`Do`, success", 20, 20},
 	{"DoNoQuota", "`Do`, success", 1, 0},
 	{"HTTP", "`retryhttp`, success", 2, 2},
+	{"GRPC", "`retrygrpc`, unary success", 2, 2},
+	{"GRPCLoopback", "`retrygrpc`, a whole call on loopback", 0, 0},
 	{"Budget", "`Budget.TryConsume`", 1.5, 2},
 	{"MemoryOneKey", "`window` in memory, 1 key", 1.5, 2},
 	{"MemoryManyKeys", "`window` in memory, 100,000 keys", 1.5, 2},
