@@ -53,12 +53,17 @@ func adviceOf(err error) advice {
 	if errors.As(err, &p) && !p.refused {
 		return advice{code: st.Code(), wait: p.wait, hasWait: true, pushedBack: true}
 	}
+	wait, ok := retryInfoWait(st)
+	return advice{code: st.Code(), wait: wait, hasWait: ok}
+}
+
+func retryInfoWait(st *status.Status) (time.Duration, bool) {
 	for _, detail := range st.Details() {
 		if info, ok := detail.(*errdetails.RetryInfo); ok {
-			return advice{code: st.Code(), wait: max(info.GetRetryDelay().AsDuration(), 0), hasWait: true}
+			return max(info.GetRetryDelay().AsDuration(), 0), true
 		}
 	}
-	return advice{code: st.Code()}
+	return 0, false
 }
 
 func (a advice) class() retry.Class {

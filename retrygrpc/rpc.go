@@ -143,8 +143,11 @@ func (r *rpc) copyOut(rep *report) {
 	}
 }
 
-// notify serves the caller's OnFinish options.
+// notify tells the caller's OnFinish options, and any server interceptor above, how the call ended.
 func (r *rpc) notify(err error) {
+	if err != nil {
+		noteRetryInfo(r.ctx, err)
+	}
 	for _, opt := range r.opts {
 		if opt, ok := opt.(grpc.OnFinishCallOption); ok {
 			opt.OnFinish(err)

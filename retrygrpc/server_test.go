@@ -57,6 +57,19 @@ func TestServersSignal(t *testing.T) {
 		"forwards a RetryInfo": {func(ctx context.Context) error {
 			return fmt.Errorf("stock: %w", busy.unary(ctx, retrygrpc.Repeatable()))
 		}, refusal},
+		"forwards a copy of a RetryInfo": {func(ctx context.Context) error {
+			return status.ErrorProto(status.Convert(busy.serverStream(ctx, retrygrpc.Repeatable())).Proto())
+		}, refusal},
+		"forwards a RetryInfo from Do": {func(ctx context.Context) error {
+			_, err := retry.Do(ctx, retry.NewStandard(), func(context.Context) (int, error) {
+				return 0, retry.After(withRetryInfo(codes.Unavailable, time.Hour), time.Hour)
+			})
+			return err
+		}, refusal},
+		"replaces a RetryInfo": {func(ctx context.Context) error {
+			_ = busy.unary(ctx, retrygrpc.Repeatable())
+			return withRetryInfo(codes.Unavailable, time.Second)
+		}, nil},
 		"asks for its stream's compressors": {func(ctx context.Context) error {
 			if _, err := grpc.ClientSupportedCompressors(ctx); err != nil {
 				return err
