@@ -18,14 +18,11 @@ import (
 	"github.com/retryquota/retryquota/retrygrpc"
 )
 
-var (
-	compare  = flag.Bool("compare", false, "run the restart with other clients too, and log what each loses")
-	downtime = flag.Duration("downtime", time.Second, "how long the server is away in the restart")
-)
+var compare = flag.Bool("compare", false, "run restarts with other clients too, and log what each loses")
 
 // restart sends 500 calls a second, not idempotent, while the server is stopped gracefully
-// and started again. It returns how many were made and how many failed.
-func restart(t *testing.T, after time.Duration, opts []grpc.DialOption) (calls, lost int) {
+// and started again. The calls go on for after. It returns how many were made and how many failed.
+func restart(t *testing.T, downtime, after time.Duration, opts []grpc.DialOption) (calls, lost int) {
 	const before, gap = 300 * time.Millisecond, 2 * time.Millisecond
 	s := handling(func(context.Context) error { return nil })
 	l := must(net.Listen("tcp", "127.0.0.1:0"))
@@ -34,12 +31,12 @@ func restart(t *testing.T, after time.Duration, opts []grpc.DialOption) (calls, 
 	wg.Go(func() {
 		time.Sleep(before)
 		first.GracefulStop()
-		time.Sleep(*downtime)
+		time.Sleep(downtime)
 		serveOn(t, must(net.Listen("tcp", l.Addr().String())), s)
 	})
 
 	var failed atomic.Int64
-	calls = int((before + *downtime + after) / gap)
+	calls = int((before + downtime + after) / gap)
 	began := time.Now()
 	for i := range calls {
 		time.Sleep(time.Until(began.Add(time.Duration(i) * gap)))
@@ -57,27 +54,35 @@ func restart(t *testing.T, after time.Duration, opts []grpc.DialOption) (calls, 
 	return calls, int(failed.Load())
 }
 
+// By default grpc-go dials again after exactly 1 s, so the longer restart just misses that.
 func TestRestartIsRiddenOut(t *testing.T) {
-	t.Parallel()
-	// Without holding, each of the 500 calls a second would be lost while the server is away.
-	calls, lost := restart(t, time.Second, retrygrpc.DialOptions(retry.NewStandard()))
-	t.Logf("DialOptions: lost %d of %d", lost, calls)
-	if lost > 25 {
-		t.Errorf("lost %d of %d calls", lost, calls)
+	for _, downtime := range []time.Duration{time.Second, 1100 * time.Millisecond} {
+		t.Run(downtime.String(), func(t *testing.T) {
+			t.Parallel()
+			// Without retries, 500 or more are lost.
+			if calls, lost := restart(t, downtime, time.Second, retrygrpc.DialOptions(retry.NewStandard())); lost > 25 {
+				t.Errorf("lost %d of %d calls", lost, calls)
+			}
+		})
 	}
-	if !*compare {
-		return
+	if *compare {
+		compareRestarts(t)
 	}
-	noHold := func(o *retry.StandardOptions) { o.MaxHold = 0 }
-	for name, opts := range map[string][]grpc.DialOption{
-		"DialOptions":            retrygrpc.DialOptions(retry.NewStandard()),
-		"DialOptions, MaxHold 0": retrygrpc.DialOptions(retry.NewStandard(noHold)),
-		"the interceptors alone": interceptors(retry.NewStandard()),
-		"no retries":             nil,
-		"grpc-go's retry policy": {grpc.WithDefaultServiceConfig(`{"methodConfig": [{"name": [{}], "retryPolicy": {"maxAttempts": 3,
-			"initialBackoff": "0.05s", "maxBackoff": "20s", "backoffMultiplier": 2, "retryableStatusCodes": ["UNAVAILABLE"]}}]}`)},
-	} {
-		calls, lost := restart(t, 3*time.Second, opts)
-		t.Logf("%s: lost %d of %d", name, lost, calls)
+}
+
+func compareRestarts(t *testing.T) {
+	const threeAttempts = `{"methodConfig": [{"name": [{}], "retryPolicy": {"maxAttempts": 3, "initialBackoff": "0.05s",
+		"maxBackoff": "20s", "backoffMultiplier": 2, "retryableStatusCodes": ["UNAVAILABLE"]}}]}`
+	for _, downtime := range []time.Duration{time.Second, 1500 * time.Millisecond} {
+		for name, opts := range map[string][]grpc.DialOption{
+			"DialOptions":            retrygrpc.DialOptions(retry.NewStandard()),
+			"DialOptions, MaxHold 0": retrygrpc.DialOptions(retry.NewStandard(func(o *retry.StandardOptions) { o.MaxHold = 0 })),
+			"the interceptors alone": interceptors(retry.NewStandard()),
+			"grpc-go's retry policy": {grpc.WithDefaultServiceConfig(threeAttempts)},
+			"no retries":             nil,
+		} {
+			calls, lost := restart(t, downtime, 3*time.Second, opts)
+			t.Logf("away for %v, %s: lost %d of %d", downtime, name, lost, calls)
+		}
 	}
 }
