@@ -447,3 +447,27 @@ func TestRetryStartsWithAnEmptyReply(t *testing.T) {
 		t.Errorf("reply %q: %v", reply.GetBody(), err)
 	}
 }
+
+func TestErrorsOfInnerInterceptors(t *testing.T) {
+	own := errors.New("no token")
+	for _, row := range []struct {
+		err      error
+		code     codes.Code
+		reason   retry.Reason
+		attempts int
+	}{
+		{own, codes.Unknown, 0, 0},
+		{retry.Mark(own, retry.Transient), codes.Unknown, retry.AttemptsSpent, 3},
+		{retry.Mark(errUnavailable, retry.Fatal), codes.Unavailable, 0, 0},
+		{retry.After(errUnavailable, time.Hour), codes.Unavailable, retry.HintTooLong, 1},
+	} {
+		inner := func(context.Context, string, any, any, *grpc.ClientConn, grpc.UnaryInvoker, ...grpc.CallOption) error {
+			return row.err
+		}
+		err := unreachable(t, append(quick(), grpc.WithChainUnaryInterceptor(inner))...).unary(t.Context(), retrygrpc.Repeatable())
+		wantStop(t, err, row.code, row.reason, row.attempts)
+		if !errors.Is(err, row.err) {
+			t.Errorf("%v does not wrap %v", err, row.err)
+		}
+	}
+}

@@ -297,3 +297,39 @@ func TestStreamsUnderRaces(t *testing.T) {
 	}
 	wg.Wait()
 }
+
+// A failedSend is a stream whose SendMsg fails, as grpc-go's does if it resends a request and finds no connection.
+type failedSend struct{ grpc.ClientStream }
+
+func (failedSend) SendMsg(any) error { return errUnavailable }
+
+func TestFailedSendIsRetried(t *testing.T) {
+	opened := 0
+	twoFailedSends := grpc.WithChainStreamInterceptor(func(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, streamer grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+		stream, err := streamer(ctx, desc, cc, method, opts...)
+		opened++
+		if opened <= 2 {
+			stream = failedSend{stream}
+		}
+		return stream, err
+	})
+	c := dial(t, listen(t, afterFailures(0, sending(nil, "a"))), append(quick(), twoFailedSends)...)
+	if text, err := drain(must(c.StreamingOutputCall(t.Context(), new(request), retrygrpc.Repeatable()))); text != "a" || err != nil || opened != 3 {
+		t.Errorf("got %q, %v from stream %d", text, err, opened)
+	}
+}
+
+func TestStreamWhoseRetryFailsToOpenStaysUsable(t *testing.T) {
+	var c client
+	c = dial(t, listen(t, failing(errUnavailable)), quick(func(o *retry.StandardOptions) {
+		o.Observe = func(context.Context, retry.Event) { _ = c.conn.Close() }
+	})...)
+	stream := must(c.StreamingOutputCall(t.Context(), new(request), retrygrpc.Repeatable()))
+	header, headerErr := stream.Header()
+	if header != nil || headerErr != nil || stream.Trailer() != nil || stream.CloseSend() != nil || stream.Context().Err() == nil {
+		t.Errorf("header %v, %v; trailer %v; context %v", header, headerErr, stream.Trailer(), stream.Context().Err())
+	}
+	if _, err := stream.Recv(); status.Code(err) != codes.Canceled {
+		t.Errorf("got %v", err)
+	}
+}
