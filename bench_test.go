@@ -301,6 +301,55 @@ func BenchmarkWaiters(b *testing.B) {
 	}
 }
 
+// BenchmarkHeld reports the time and memory for each held call, which must not grow with their number.
+func BenchmarkHeld(b *testing.B) {
+	for _, n := range []int{1000, 10_000, 100_000} {
+		b.Run(fmt.Sprint("n=", n), func(b *testing.B) {
+			var heap int64
+			for b.Loop() {
+				r := retry.NewStandard(func(o *retry.StandardOptions) {
+					o.RateLimiter, o.Backoff, o.MaxHold = ratelimit.None, noticeableBackoff{}, time.Hour
+				})
+				b.StopTimer()
+				for range 20 {
+					call := r.Begin(b.Context())
+					_ = call.Final(status(503))
+				}
+				time.Sleep(50 * time.Millisecond) // the dependency is now down
+				before := testheap.Live()
+				b.StartTimer()
+
+				var decided, done sync.WaitGroup
+				decided.Add(n)
+				for range n {
+					done.Go(func() {
+						call := r.Begin(b.Context())
+						_, _ = call.Decide(status(503), retry.ReplaySafe)
+						decided.Done()
+						_ = call.Wait()
+					})
+				}
+				decided.Wait()
+				b.StopTimer()
+				time.Sleep(50 * time.Millisecond)
+				heap = testheap.Live() - before
+				b.StartTimer()
+				for range n {
+					_, _ = retry.Do(b.Context(), r, func(context.Context) (int, error) { return 1, nil })
+				}
+				done.Wait()
+			}
+			b.ReportMetric(float64(b.Elapsed())/float64(b.N*n), "ns/call")
+			b.ReportMetric(float64(heap)/float64(n), "heap-B/call")
+		})
+	}
+}
+
+// noticeableBackoff is the shortest backoff after which a retry can be held.
+type noticeableBackoff struct{}
+
+func (noticeableBackoff) BackoffDelay(int, error) (time.Duration, error) { return 1, nil }
+
 // BenchmarkKeyMemory reports the heap that a live key of a MemoryStore takes, when it has
 // been used in one bucket and in several.
 func BenchmarkKeyMemory(b *testing.B) {

@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/retryquota/retryquota/internal/pause"
-	"github.com/retryquota/retryquota/internal/saturate"
 )
 
 // A BackoffDelayer chooses the wait before a retry. It is the AWS SDK's interface
@@ -48,9 +47,11 @@ func (r *Standard) ceiling(attempt int, class Class) time.Duration {
 }
 
 // spreadHint adds up to a fifth to a server's hint, so that callers who were all given
-// the same one do not all come back at once. It leaves the retry half of the spare time.
-func spreadHint(hint, left time.Duration) time.Duration {
-	return saturate.AddDuration(hint, pause.Jitter(min(hint/5, (max(left, 0)-hint)/2)))
+// the same one do not all come back at once. It stays within MaxHint, and leaves the retry
+// half of the spare time.
+func (r *Standard) spreadHint(hint, left time.Duration) time.Duration {
+	hint = min(hint, r.opts.MaxHint)
+	return hint + pause.Jitter(min(hint/5, r.opts.MaxHint-hint, (max(left, 0)-hint)/2))
 }
 
 // afterQueueing returns what is left of a backoff when its retry has queued for tokens.

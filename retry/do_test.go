@@ -243,10 +243,10 @@ func TestQueueingCountsTowardsLaterBackoffs(t *testing.T) {
 func TestHints(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, start := newRig(), time.Now()
-		if err := r.do(t.Context(), retry.After(errBusy, time.Minute), nil); err != nil {
+		if err := r.do(t.Context(), retry.After(errBusy, 59*time.Second), nil); err != nil {
 			t.Fatal(err)
 		}
-		if waited := time.Since(start); waited < time.Minute || waited >= 72*time.Second || r.events[0].Cost != 14 {
+		if waited := time.Since(start); waited < 59*time.Second || waited > time.Minute || r.events[0].Cost != 14 {
 			t.Errorf("waited %v, and paid %d", waited, r.events[0].Cost)
 		}
 		for _, hint := range []time.Duration{time.Minute + 1, math.MaxInt64} {

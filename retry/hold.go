@@ -59,7 +59,7 @@ func (c *Call) holdLimit(now time.Time) time.Duration {
 // is held. Otherwise the few tokens that trickle in would let every new call in for a wait.
 func (c *Call) refundIfDown() {
 	h, now := c.r.gate.recall(), c.attempt.decidedAt
-	if c.mayHold() && h.down(now) && now.Sub(h.streakBegan) < c.r.opts.MaxHold {
+	if c.mayHold() && (h.down(now) || h.downIn(now) > 0) && now.Sub(h.streakBegan) < c.r.opts.MaxHold {
 		c.attempt.refund()
 	}
 }

@@ -134,7 +134,7 @@ func (r *Standard) RetryDelay(attempt int, opErr error) (time.Duration, error) {
 	}
 	f := r.examine(opErr)
 	backoff, _ := r.backoff(attempt, &f, pause.NoDeadline)
-	return max(backoff, spreadHint(min(f.hint, r.opts.MaxHint), pause.NoDeadline)), nil
+	return max(backoff, r.spreadHint(f.hint, pause.NoDeadline)), nil
 }
 
 // leaveDelay has the next RetryDelay for opErr return delay, unless forget is called first.

@@ -1,4 +1,4 @@
-package sdk
+package metrics
 
 import (
 	"context"
@@ -83,7 +83,7 @@ func TestMeterObserverWithOpenTelemetry(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		named := func(name string) *retry.Standard {
 			return retry.NewStandard(func(o *retry.StandardOptions) {
-				o.Name, o.Observe, o.Backoff, o.RateLimiter = name, observe, backoff(2*time.Second), ratelimit.NewTokenRateLimit(40)
+				o.Name, o.Observe, o.Backoff, o.RateLimiter = name, observe, fixedBackoff(2*time.Second), ratelimit.NewTokenRateLimit(40)
 			})
 		}
 		fail := func(context.Context) (int, error) { return 0, context.DeadlineExceeded }
@@ -94,6 +94,16 @@ func TestMeterObserverWithOpenTelemetry(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		time.AfterFunc(time.Second, cancel)
 		_, _ = retry.Do(ctx, named("users"), fail)
+
+		// After six failures the dependency is down, and a retry is held until it goes as a probe.
+		stock := named("stock")
+		for range 5 {
+			call := stock.Begin(t.Context())
+			_ = call.Final(context.DeadlineExceeded)
+		}
+		call := stock.Begin(t.Context())
+		_, _ = call.Next(context.DeadlineExceeded)
+		_, _ = call.Next(nil)
 	})
 
 	var collected metricdata.ResourceMetrics
@@ -131,6 +141,12 @@ func TestMeterObserverWithOpenTelemetry(t *testing.T) {
 		"retryquota.delay name=orders":                       "2 4s",
 		"retryquota.delay name=users":                        "1 2s",
 		"retryquota.balance name=orders":                     "12{token}",
+		"retryquota.attempts name=stock":                     "7{attempt}",
+		"retryquota.retries name=stock":                      "1{retry}",
+		"retryquota.stops name=stock,reason=not_replayable":  "5{call}",
+		"retryquota.delay name=stock":                        "1 2s",
+		"retryquota.held name=stock,sent=true":               "1 0.2s",
+		"retryquota.balance name=stock":                      "40{token}",
 		"retryquota.balance name=users":                      "40{token}",
 	}, got); diff != "" {
 		t.Error(diff)

@@ -1,0 +1,2 @@
+// Package metrics has the examples in which a retryer's events reach Prometheus and OpenTelemetry.
+package metrics
