@@ -80,12 +80,13 @@ func (g *gate) recall() history {
 	return g.history
 }
 
-// join holds a retry if the dependency is down or others are held. Otherwise it returns nil.
-func (g *gate) join(probeInterval time.Duration) heldRetry {
+// join holds a retry if the dependency is down or others are held. It also holds one that has
+// not paid while those just let go still have the tokens. Otherwise it returns nil.
+func (g *gate) join(probeInterval time.Duration, paid bool) heldRetry {
 	now := time.Now()
 	g.mu.Lock()
 	defer g.unlock()
-	if g.held.Len() == 0 && !g.history.down(now) {
+	if g.held.Len() == 0 && !g.history.down(now) && (paid || !g.history.catchingUp(now)) {
 		return nil
 	}
 	return g.held.Join(probeInterval)

@@ -115,7 +115,7 @@ func (c *Call) waitAtGate() (w heldRetry, expired bool) {
 		c.attempt.refund()
 		_ = pause.For(c.ctx, doubt)
 	}
-	w = c.r.gate.join(c.r.probeInterval())
+	w = c.r.gate.join(c.r.probeInterval(), c.attempt.paid)
 	if w != nil {
 		if !c.holding.began {
 			c.holding = holding{total: c.holding.total, began: true, failures: h.failures, letGo: h.letGo}
