@@ -20,7 +20,7 @@ const (
 
 func (f *failure) health() health {
 	switch {
-	case f.err == nil, f.progress, f.class == Conflict:
+	case f.err == nil, f.progress, f.waived, f.class == Conflict:
 		return healthy
 	case f.class != Fatal, f.gaveUp:
 		return unhealthy
@@ -51,10 +51,13 @@ func (r *Standard) deposit() {
 	_ = r.opts.RateLimiter.AddTokens(r.opts.NoRetryIncrement)
 }
 
-// settle books the attempt that has just been recorded, with the quota and the gate.
+// settle books the attempt that has just been recorded, with the quota, the gate and the pacer.
 func (c *Call) settle() {
+	c.tellPacer()
 	a, isRetry := &c.attempt, c.sent > 1
 	switch h := c.last.health(); {
+	case c.last.waived:
+		a.refund()
 	case h == healthy && !a.local:
 		a.refund()
 		// A queue of retries has no first attempts to earn for it. If its successes earned

@@ -55,7 +55,7 @@ func (aroundSDKLoop) ID() string { return callID }
 func (s aroundSDKLoop) HandleFinalize(ctx context.Context, in middleware.FinalizeInput, next middleware.FinalizeHandler) (
 	out middleware.FinalizeOutput, metadata middleware.Metadata, err error,
 ) {
-	call := &attachedCall{Context: ctx, Call: s.r.Begin(ctx), request: in.Request}
+	call := &attachedCall{Context: ctx, Call: s.r.begin(ctx), request: in.Request}
 	out, metadata, err = next.HandleFinalize(call, in)
 	return out, metadata, call.finish(err)
 }
@@ -78,7 +78,7 @@ func (s insideSDKLoop) HandleFinalize(ctx context.Context, in middleware.Finaliz
 	for c.Wait() == nil {
 		out, c.metadata = c.send(ctx, in, next, limit)
 		if n, ok := sdkMaxAttempts(in.Request); ok {
-			c.maxAttempts = n
+			c.limitAttempts(n)
 		}
 		if !c.loopWouldMiscount() {
 			c.unsettled = true

@@ -28,6 +28,9 @@ func (r *Standard) backoff(attempt int, f *failure, left time.Duration) (d time.
 	// left. It shrinks only so far, or retries would crowd up against the deadline.
 	const maxShrink = 8
 	ceiling := r.ceiling(attempt, f.class)
+	if f.waived { // pacing spares the server, so a long backoff would only idle the caller
+		ceiling = min(ceiling, r.ceiling(attempt, Transient))
+	}
 	if left != pause.NoDeadline {
 		ceiling = max(min(ceiling, left/2), ceiling/maxShrink)
 	}

@@ -55,6 +55,7 @@ type failure struct {
 	progress bool
 	refused  bool // the server said not to retry
 	rejected bool // the class says that the server did not act
+	waived   bool // a throttle that costs nothing, under Adaptive; set by the call
 }
 
 // examine reads err.

@@ -52,6 +52,8 @@ type Error struct {
 	name     string
 	cause    error
 	omitLast bool // the AWS SDK prints Last beside this error
+
+	suggestAdaptive bool
 }
 
 // Error gives the last failure, then why it was not retried. URLs in the failure
@@ -82,6 +84,9 @@ func (e *Error) Error() string {
 	}
 	if e.cause != nil {
 		b.WriteString(": " + redact.Error(e.cause))
+	}
+	if e.suggestAdaptive {
+		b.WriteString("; to slow down to the server's limit instead, set Adaptive in retry.StandardOptions")
 	}
 	return b.String()
 }

@@ -44,6 +44,11 @@ type Event struct {
 	// Held is how long the attempt was held because the dependency was down.
 	Held time.Duration
 
+	// Rate is the attempts a second that Adaptive lets through, or 0 while it does not
+	// pace. HasRate says that Adaptive is set.
+	Rate    float64
+	HasRate bool
+
 	// Unsent says that the event is about an attempt that was not sent: it was
 	// Abandoned, or was held to the end. Err is then that of the attempt before.
 	Unsent bool
@@ -68,6 +73,7 @@ func (c *Call) observe(outcome Outcome, reason Reason, delay time.Duration) {
 	e := Event{
 		Name: o.Name, Attempt: c.sent, Err: c.last.err, Class: c.last.class, Outcome: outcome, Reason: reason,
 		Delay: delay, Held: held, Unsent: unsent, Cost: c.attempt.cost,
+		Rate: c.r.pacer.Rate(), HasRate: o.Adaptive,
 	}
 	if quota, ok := o.RateLimiter.(interface{ Remaining() uint }); ok {
 		e.Balance, e.HasBalance = quota.Remaining(), true

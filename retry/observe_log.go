@@ -38,6 +38,9 @@ func LogObserver(logger *slog.Logger) func(context.Context, Event) {
 		if e.Held > 0 {
 			attrs = append(attrs, slog.Duration("held", e.Held), slog.Bool("sent", !e.Unsent))
 		}
+		if e.Rate > 0 {
+			attrs = append(attrs, slog.Float64("rate", e.Rate))
+		}
 		if e.Cost > 0 {
 			attrs = append(attrs, slog.Uint64("cost", uint64(e.Cost)))
 		}

@@ -19,6 +19,7 @@ import (
 //	retryquota.delay     histogram  the wait before a retry, in seconds
 //	retryquota.held      histogram  how long a retry was held, in seconds, by the attribute "sent"
 //	retryquota.balance   gauge      tokens in the quota
+//	retryquota.rate      gauge      attempts a second that Adaptive lets through; 0 while it does not pace
 //
 // One function can serve many retryers.
 func MeterObserver(provider metrics.MeterProvider) (func(context.Context, Event), error) {
@@ -32,7 +33,8 @@ func MeterObserver(provider metrics.MeterProvider) (func(context.Context, Event)
 	delay, err4 := meter.Float64Histogram("retryquota.delay", describe("s", "Wait before a retry"))
 	held, err5 := meter.Float64Histogram("retryquota.held", describe("s", "Time that a retry was held"))
 	balance, err6 := meter.Int64Gauge("retryquota.balance", describe("{token}", "Tokens in the retry quota"))
-	if err := errors.Join(err1, err2, err3, err4, err5, err6); err != nil {
+	rate, err7 := meter.Float64Gauge("retryquota.rate", describe("{attempt}/s", "Rate to which attempts are paced"))
+	if err := errors.Join(err1, err2, err3, err4, err5, err6, err7); err != nil {
 		return nil, fmt.Errorf("retry: creating instruments: %w", err)
 	}
 	return func(ctx context.Context, e Event) {
@@ -49,6 +51,9 @@ func MeterObserver(provider metrics.MeterProvider) (func(context.Context, Event)
 		}
 		if e.Reason != 0 {
 			stops.Add(ctx, 1, name, label("reason", e.Reason.String()))
+		}
+		if e.HasRate {
+			rate.Sample(ctx, e.Rate, name)
 		}
 		if e.HasBalance {
 			balance.Sample(ctx, int64(min(uint64(e.Balance), math.MaxInt64)), name)

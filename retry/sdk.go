@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/retryquota/retryquota/internal/pace"
 	"github.com/retryquota/retryquota/internal/pause"
 )
 
@@ -24,29 +25,39 @@ func (r *Standard) IsErrorRetryable(err error) bool {
 // GetInitialToken returns the func that settles an attempt, given its error.
 func (r *Standard) GetInitialToken() func(error) error { return r.releaseAttempt }
 
-// GetAttemptToken is GetInitialToken with a context. It never fails.
+// GetAttemptToken is GetInitialToken with a context. Under Adaptive it waits for the
+// attempt's turn, and returns an [*Error] if there is none. It fails for no other reason.
 func (r *Standard) GetAttemptToken(ctx context.Context) (func(error) error, error) {
 	if call := r.attachedCall(ctx); call != nil {
 		call.adopt(r)
 		return releaseNothing, nil
 	}
+	if r.pacer.Active() {
+		return r.paceSDKAttempt(ctx)
+	}
 	if r.opts.Observe != nil {
-		return r.observedRelease(ctx), nil
+		return r.observedRelease(ctx, pace.Call{}), nil
 	}
 	return r.releaseAttempt, nil
 }
 
 func releaseNothing(error) error { return nil }
 
-func (r *Standard) observedRelease(ctx context.Context) func(error) error {
+func (r *Standard) observedRelease(ctx context.Context, turn pace.Call) func(error) error {
 	return func(err error) error {
+		r.bareAttemptEnded(turn, err)
+		_ = r.settleAttempt(err)
 		if err == nil {
-			_ = r.settleAttempt(nil)
-			call := r.Begin(ctx)
+			call := r.begin(ctx)
 			call.end(Succeeded, 0, nil)
 		}
 		return nil
 	}
+}
+
+func (r *Standard) settleUnpacedAttempt(err error) error {
+	r.unpacedAttemptEnded(err)
+	return r.settleAttempt(err)
 }
 
 // settleAttempt deposits for a success, unless it was a retry's. The SDK does not
@@ -77,7 +88,7 @@ func (r *Standard) GetRetryToken(ctx context.Context, opErr error) (func(error) 
 		return releaseNothing, nil
 	}
 
-	call := r.Begin(ctx)
+	call := r.begin(ctx)
 	call.last, call.maxAttempts = r.examine(opErr), math.MaxInt
 	clientsRule := call.last.retryBySDK()
 	d := call.decide(ReplaySafe, time.Now())

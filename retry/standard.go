@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/retryquota/retryquota/internal/pace"
 	"github.com/retryquota/retryquota/ratelimit"
 )
 
@@ -47,6 +48,14 @@ type StandardOptions struct {
 	// Under the AWS SDK it needs [Standard.Attach].
 	MaxHold time.Duration
 
+	// Adaptive finds the rate that the dependency accepts, and paces all attempts to it
+	// from the first [Throttle] until throttles stop. Calls wait in order of arrival, with
+	// retries first, and one that would miss its deadline fails at once. A throttle backs
+	// off from BaseDelay, and costs no tokens and no attempt until its call has been
+	// throttled for MaxHint. Under the AWS SDK that needs [Standard.Attach]; without it,
+	// calls are only paced.
+	Adaptive bool
+
 	// Backoff, if set, replaces the formula above. Hints still apply.
 	Backoff BackoffDelayer
 
@@ -87,14 +96,15 @@ type Standard struct {
 	// plain says that a first attempt needs neither a timeout nor an event.
 	plain bool
 
-	// releaseAttempt is the method settleAttempt, kept so that the AWS SDK can be
+	// releaseAttempt is the method settleUnpacedAttempt, kept so that the AWS SDK can be
 	// handed it for each attempt without an allocation.
 	releaseAttempt func(error) error
 }
 
 // A dependency is what a retryer shares with those that [Standard.With] makes from it.
 type dependency struct {
-	gate gate
+	gate  gate
+	pacer pace.Pacer // hears of throttles only under Adaptive
 
 	// These two serve the AWS SDK's loop; see sdk.go.
 	refunded  atomic.Int64
@@ -124,12 +134,12 @@ func NewStandard(optFns ...func(*StandardOptions)) *Standard {
 }
 
 // With returns a retryer with other options, which start at r's. It shares r's quota
-// and what r knows of the dependency, so a change to RateLimiter is ignored. It is
-// cheap enough to make for one call, and works under r's [Standard.Attach].
+// and what r knows of the dependency, so changes to RateLimiter and Adaptive are ignored.
+// It is cheap enough to make for one call, and works under r's [Standard.Attach].
 func (r *Standard) With(optFns ...func(*StandardOptions)) *Standard {
 	derived := &Standard{dependency: r.dependency, opts: r.opts}
 	derived.configure(optFns)
-	derived.opts.RateLimiter = r.opts.RateLimiter
+	derived.opts.RateLimiter, derived.opts.Adaptive = r.opts.RateLimiter, r.opts.Adaptive
 	return derived
 }
 
@@ -149,7 +159,7 @@ func (r *Standard) configure(optFns []func(*StandardOptions)) {
 		*d = max(*d, 0)
 	}
 	r.plain = o.AttemptTimeout == 0 && o.Observe == nil
-	r.releaseAttempt = r.settleAttempt
+	r.releaseAttempt = r.settleUnpacedAttempt
 }
 
 // MaxAttempts returns the option of that name.

@@ -5,11 +5,22 @@ import (
 	"time"
 
 	awsretry "github.com/aws/aws-sdk-go-v2/aws/retry"
+
+	"github.com/retryquota/retryquota/retry"
 )
 
 // AdaptiveContenders returns the contenders for [Limits] and [FalseLimits], with retryquota last.
 func AdaptiveContenders() []Contender {
-	return []Contender{AWSAdaptive(), Ours()}
+	return []Contender{AWSAdaptive(), Adaptive()}
+}
+
+// Adaptive is [Ours] with the option of that name.
+func Adaptive() Contender {
+	return oursWith("Adaptive", func(o *retry.StandardOptions) {
+		o.Adaptive = true
+		// The seeded backoff stands in for the default, which under Adaptive starts from BaseDelay.
+		o.Backoff = backoff{o.BaseDelay, min(o.BaseDelay, o.ThrottleBaseDelay), o.MaxBackoff}
+	})
 }
 
 // AWSAdaptive is the SDK's adaptive mode, in the SDK's own retry loop.
