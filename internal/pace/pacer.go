@@ -26,8 +26,9 @@ type Call struct {
 	acceptedBefore uint64  // the rule's count at the last of them
 	singledOut     bool
 
-	// Queued is how long the call has waited in a line that was moving.
-	Queued time.Duration
+	since        time.Time     // its first throttle
+	queued       time.Duration // its waits since then, in a line that moved
+	closedBefore time.Duration // the rule's closedFor at that time
 }
 
 // A Pacer gives out turns to send. It does nothing until it hears of a throttle, and lets go
@@ -103,8 +104,8 @@ func (p *Pacer) Wait(ctx context.Context, c *Call, isRetry bool) error {
 		return err
 	}
 	c.attempt = w.Value.attempt
-	if w.Value.accepted > 0 {
-		c.Queued += time.Since(began)
+	if w.Value.accepted > 0 && !c.since.IsZero() {
+		c.queued += time.Since(began)
 	}
 	return nil
 }
@@ -149,6 +150,17 @@ func (p *Pacer) Accepted(c *Call) {
 	if w := p.standby.First(); w != nil {
 		p.promote(w)
 	}
+}
+
+// ThrottledFor returns the time since c was first throttled. It leaves out waiting in a line that
+// moved, and closures that have ended: those say nothing against the call, and can be long.
+func (p *Pacer) ThrottledFor(c *Call) time.Duration {
+	if c.since.IsZero() {
+		return 0
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return max(time.Since(c.since)-c.queued-(p.rule.closedFor-c.closedBefore), 0)
 }
 
 // Throttled reports that c's attempt was throttled. A hint above 0 is the wait that the server asked for.

@@ -58,14 +58,15 @@ type rule struct {
 	// pressure is the recent share of calls whose first paced attempt was throttled.
 	pressure float64
 
-	closure closure
-	trend   trend
+	closure   closure
+	closedFor time.Duration // by all the closures that have ended
+	trend     trend
 }
 
 // start begins afresh, at a first throttle.
 func (r *rule) start(now time.Time) {
 	*r = rule{
-		rate: startRate, base: r.sent, sent: r.sent, sentAt: now, accepted: r.accepted,
+		rate: startRate, base: r.sent, sent: r.sent, sentAt: now, accepted: r.accepted, closedFor: r.closedFor,
 		pressure: 0.3, closure: closure{floor: startRate / 20},
 	}
 }
@@ -115,7 +116,7 @@ func (r *rule) send(now time.Time) uint64 {
 // accept notes that c's attempt was not throttled.
 func (r *rule) accept(c *Call) {
 	r.accepted++
-	r.closure.open(r.rate)
+	r.closedFor += r.closure.open(r.rate)
 	if c.attempt <= r.base {
 		// The more the dependency took of the unpaced traffic, the higher the rate starts.
 		r.rate *= 1 + 1/(10+r.earlyAccepted)
@@ -139,6 +140,9 @@ func (r *rule) accept(c *Call) {
 // throttle notes that c's attempt was throttled, with the server's hint if that is above 0.
 func (r *rule) throttle(now time.Time, c *Call, hint time.Duration) {
 	r.throttledAt = now
+	if c.since.IsZero() {
+		c.since, c.closedBefore = now, r.closedFor
+	}
 	if c.attempt <= r.base {
 		r.rate /= 1 + 1/(200+r.earlyThrottled)
 		r.earlyThrottled++
@@ -189,7 +193,9 @@ func (r *rule) raise(by float64) {
 	if r.excess() < headroom {
 		r.rate = min(r.rate*math.Exp(by), maxRate)
 	}
-	r.trend.rise(r.rate)
+	if r.pressure < 0.15 {
+		r.trend.rise(r.rate)
+	}
 }
 
 // A closure is a run of throttles with nothing accepted in between, as when a fixed window is
@@ -214,10 +220,14 @@ func (c *closure) extend(now time.Time, hint time.Duration) {
 	}
 }
 
-func (c *closure) open(rate float64) {
-	if c.throttles > 0 {
-		*c = closure{floor: rate / 2}
+// open ends the run, and returns how long it was.
+func (c *closure) open(rate float64) time.Duration {
+	if c.throttles == 0 {
+		return 0
 	}
+	length := c.last.Sub(c.first)
+	*c = closure{floor: rate / 2}
+	return length
 }
 
 // gap is the time from a probe that was sent at last to the next.

@@ -3,6 +3,7 @@ package metrics
 import (
 	"context"
 	"fmt"
+	"math"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -48,6 +49,11 @@ func (m bridgeMeter) Int64Counter(name string, opts ...metrics.InstrumentOption)
 func (m bridgeMeter) Int64Gauge(name string, opts ...metrics.InstrumentOption) (metrics.Int64Gauge, error) {
 	g, err := m.meter.Int64Gauge(name, unit(opts))
 	return record[int64](func(ctx context.Context, n int64, o otel.MeasurementOption) { g.Record(ctx, n, o) }), err
+}
+
+func (m bridgeMeter) Float64Gauge(name string, opts ...metrics.InstrumentOption) (metrics.Float64Gauge, error) {
+	g, err := m.meter.Float64Gauge(name, unit(opts))
+	return record[float64](func(ctx context.Context, n float64, o otel.MeasurementOption) { g.Record(ctx, n, o) }), err
 }
 
 func (m bridgeMeter) Float64Histogram(name string, opts ...metrics.InstrumentOption) (metrics.Float64Histogram, error) {
@@ -104,6 +110,11 @@ func TestMeterObserverWithOpenTelemetry(t *testing.T) {
 		call := stock.Begin(t.Context())
 		_, _ = call.Next(context.DeadlineExceeded)
 		_, _ = call.Next(nil)
+
+		paced := retry.NewStandard(func(o *retry.StandardOptions) {
+			o.Name, o.Observe, o.Adaptive, o.MaxAttempts = "paced", observe, true, 1
+		})
+		_, _ = retry.Do(t.Context(), paced, func(context.Context) (int, error) { return 0, retry.Mark(context.DeadlineExceeded, retry.Throttle) })
 	})
 
 	var collected metricdata.ResourceMetrics
@@ -121,6 +132,10 @@ func TestMeterObserverWithOpenTelemetry(t *testing.T) {
 			points = data.DataPoints
 		case metricdata.Gauge[int64]:
 			points = data.DataPoints
+		case metricdata.Gauge[float64]:
+			for _, p := range data.DataPoints {
+				note(p.Attributes, math.Round(p.Value))
+			}
 		case metricdata.Histogram[float64]:
 			for _, p := range data.DataPoints {
 				note(p.Attributes, p.Count, p.Sum)
@@ -148,6 +163,10 @@ func TestMeterObserverWithOpenTelemetry(t *testing.T) {
 		"retryquota.held name=stock,sent=true":               "1 0.2s",
 		"retryquota.balance name=stock":                      "40{token}",
 		"retryquota.balance name=users":                      "40{token}",
+		"retryquota.attempts name=paced":                     "1{attempt}",
+		"retryquota.stops name=paced,reason=attempts_spent":  "1{call}",
+		"retryquota.balance name=paced":                      "500{token}",
+		"retryquota.rate name=paced":                         "100{attempt}/s",
 	}, got); diff != "" {
 		t.Error(diff)
 	}
