@@ -9,7 +9,6 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -31,16 +30,11 @@ type Store struct {
 	receipts sync.Pool // of *receipt
 }
 
-// A windowID is what the requests that are decided together have in common.
-type windowID struct {
-	key  string // as stored
-	rule window.Request
-}
-
+// Requests that differ only in their cost are decided together. The jobs are those costs.
 type (
-	windowQueue  = batch.Queue[windowID, uint, window.Decision]
-	windowFlight = batch.Flight[windowID, uint, window.Decision]
-	windowGroup  = batch.Group[windowID, uint, window.Decision]
+	windowQueue  = batch.Queue[window.Request, uint, window.Decision]
+	windowFlight = batch.Flight[window.Request, uint, window.Decision]
+	windowGroup  = batch.Group[window.Request, uint, window.Decision]
 )
 
 // New returns a Store that uses client, which stays the caller's to close.
@@ -60,14 +54,12 @@ func New(client redis.UniversalClient) *Store {
 
 // Take implements [window.Store].
 func (s *Store) Take(ctx context.Context, req window.Request) (window.Decision, error) {
-	limit := uint(min(uint64(req.Limit), windowkey.MaxCount))
-	if req.Cost > limit {
+	cost := req.Cost
+	req.Cost, req.Limit = 0, narrow(min(uint64(req.Limit), windowkey.MaxCount))
+	if cost > req.Limit {
 		return window.Decision{}, budget.ErrTooCostly
 	}
-	n, width := req.Buckets()
-	width = (width + time.Microsecond - 1).Truncate(time.Microsecond)
-	rule := window.Request{Limit: limit, Per: time.Duration(n) * width, Weighted: req.Weighted}
-	return s.queue(s.Shard(req)).Do(ctx, windowID{windowkey.Of(req), rule}, req.Cost)
+	return s.queue(s.Shard(req)).Do(ctx, req, cost)
 }
 
 // Cooperative implements [window.CooperativeStore].

@@ -4,10 +4,13 @@
 -- caller's decision from those.
 --
 -- KEYS: the receipt, then the windows
--- ARGV: the call's number, the receipt's life in milliseconds, then for each window: its
---       buckets, their width in microseconds, its limit, the number of costs, the costs
+-- ARGV: the call's number, then for each window: its buckets, their width in
+--       microseconds, its limit, the number of costs, the costs
 -- A window of one bucket is weighted. Text becomes a number by + 0, which is a little
 -- quicker than tonumber.
+
+-- In milliseconds. This is twice go-redis's default ReadTimeout, after which that resends.
+local RECEIPT_LIFE = '10000'
 
 -- A call that was sent again gets its first answer, and changes nothing.
 local receipt = run('GET', KEYS[1])
@@ -15,7 +18,7 @@ if receipt then
   local call, rest = string.match(tostring(receipt), '^rqa1 (%d+) ()')
   if not call then return '!' end
   if call == ARGV[1] then
-    run('SET', KEYS[1], receipt, 'PX', ARGV[2])
+    run('SET', KEYS[1], receipt, 'PX', RECEIPT_LIFE)
     return string.sub(receipt, rest)
   end
   if call + 0 > ARGV[1] + 0 then return redis.error_reply('overtaken by a later call') end
@@ -94,12 +97,12 @@ local function take(key, first, last)
   return found or ''
 end
 
-local lines, first = {time[1] .. ' ' .. time[2]}, 3
+local lines, first = {time[1] .. ' ' .. time[2]}, 2
 for i = 2, #KEYS do
   local last = first + 3 + ARGV[first + 3]
   lines[i], first = take(KEYS[i], first, last), last + 1
 end
 
 local reply = table.concat(lines, '\n')
-if counted then run('SET', KEYS[1], 'rqa1 ' .. ARGV[1] .. ' ' .. reply, 'PX', ARGV[2]) end
+if counted then run('SET', KEYS[1], 'rqa1 ' .. ARGV[1] .. ' ' .. reply, 'PX', RECEIPT_LIFE) end
 return reply

@@ -15,14 +15,8 @@ import (
 	"github.com/retryquota/retryquota/window"
 )
 
-const (
-	// foreignLine is the script's answer about a key that holds someone else's data.
-	foreignLine = "!"
-
-	// answerLife is how long the server keeps a receipt. It is twice go-redis's default
-	// ReadTimeout, after which that sends a command again.
-	answerLife = 10 * time.Second
-)
+// foreignLine is the script's answer about a key that holds someone else's data.
+const foreignLine = "!"
 
 // A receipt names where the server keeps its answer to a flight, so that a flight which
 // go-redis sends again is counted once. One flight after another uses the same receipt.
@@ -37,8 +31,8 @@ func newReceipt() *receipt { return &receipt{key: receiptPrefix + rand.Text()} }
 
 // keyBeside returns a key for r that the braces put on the same shard as a window's key.
 // It has the limit in it since one flight can have that window under two limits.
-func (r *receipt) keyBeside(id windowID) string {
-	return r.key + ":" + strconv.FormatUint(uint64(id.rule.Limit), 10) + ":{" + id.key + "}"
+func (r *receipt) keyBeside(req window.Request) string {
+	return r.key + ":" + strconv.FormatUint(uint64(req.Limit), 10) + ":{" + windowkey.Of(req) + "}"
 }
 
 func (s *Store) send(ctx context.Context, f *windowFlight) {
@@ -84,15 +78,22 @@ func (s *Store) pipeline(ctx context.Context, r *receipt, groups []*windowGroup,
 // arguments returns the script's KEYS and ARGV.
 func arguments(receiptKey string, call uint64, groups []*windowGroup) (keys []string, args []any) {
 	keys = append(make([]string, 0, 1+len(groups)), receiptKey)
-	args = append(make([]any, 0, 2+5*len(groups)), call, answerLife.Milliseconds())
+	args = append(make([]any, 0, 1+4*len(groups)+len(groups[0].Jobs)), call)
 	for _, g := range groups {
-		n, width := g.Key.rule.Buckets()
-		keys, args = append(keys, g.Key.key), append(args, n, width.Microseconds(), g.Key.rule.Limit, len(g.Jobs))
+		n, width := inMicroseconds(g.Key).Buckets()
+		keys, args = append(keys, windowkey.Of(g.Key)), append(args, n, width.Microseconds(), g.Key.Limit, len(g.Jobs))
 		for _, cost := range g.Jobs {
 			args = append(args, cost)
 		}
 	}
 	return keys, args
+}
+
+// inMicroseconds rounds req's buckets up to what the server's clock can tell apart.
+func inMicroseconds(req window.Request) window.Request {
+	n, width := req.Buckets()
+	req.Per = time.Duration(n) * (width + time.Microsecond - 1).Truncate(time.Microsecond)
+	return req
 }
 
 // decide gives each group its results or its error, from the script's reply.
@@ -132,9 +133,9 @@ func parse(receiptKey string, reply *redis.Cmd) (now time.Time, found []string, 
 func replay(g *windowGroup, found string, now time.Time) ([]window.Decision, error) {
 	var counts window.Counts
 	if found != "" && counts.UnmarshalText([]byte(found)) != nil {
-		return nil, windowkey.Foreign(g.Key.key)
+		return nil, windowkey.Foreign(windowkey.Of(g.Key))
 	}
-	req, decisions := g.Key.rule, make([]window.Decision, len(g.Jobs))
+	req, decisions := inMicroseconds(g.Key), make([]window.Decision, len(g.Jobs))
 	for i, cost := range g.Jobs {
 		req.Cost = cost
 		decisions[i] = counts.Take(req, now)
