@@ -122,9 +122,7 @@ func (l *ledger) send(ctx context.Context, f *batch.Flight[struct{}, []*claim, s
 			}
 		}
 	}
-	if len(claims) > 0 || !cr.empty() || l.inDoubt() {
-		g.Err = l.exchange(ctx, cr, claims)
-	}
+	g.Err = l.exchange(ctx, cr, claims)
 }
 
 // nextCredit returns the credit that is still unanswered, or else a new one with all
@@ -141,11 +139,11 @@ func (l *ledger) nextCredit() (_ credit, again bool) {
 	return l.credit, again
 }
 
-// inDoubt reports whether the latest call has had no answer.
-func (l *ledger) inDoubt() bool {
+// upToDate reports whether the server has all the credit, and has answered the latest call.
+func (l *ledger) upToDate() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.answered != l.calls
+	return l.deposits.Load() == 0 && l.refunds.Load() == 0 && l.credit.empty() && l.answered == l.calls
 }
 
 // nextCall returns a new call's number, and that of the latest that was answered.

@@ -177,6 +177,7 @@ func TestNewProcessFarFromAnEmptyQuota(t *testing.T) {
 
 			options := &redis.UniversalOptions{Addrs: addrs, Dialer: through(storecheck.NewLink(t, far, addrs...))}
 			q, _ := newQuota(t, closing(t, redis.NewUniversalClient(options)), key, still)
+			check(t, q.Flush(t.Context())) // of nothing, which must not pass for a quick round trip
 			if _, err := q.GetToken(t.Context(), 14); err == nil {
 				return fmt.Errorf("on %d servers, a retry was granted", len(addrs))
 			}

@@ -213,8 +213,9 @@ func (q *Quota) shutDown() error {
 }
 
 func (q *Quota) flush(ctx context.Context, o storeguard.Options) error {
-	if q.guard.Failing("") { // a claim of nothing reaches the server even if there is no credit
-		return q.submit(ctx, o, new(claim))
+	// While the server fails, a flush of nothing still shows whether it is back.
+	if q.ledger.upToDate() && !q.guard.Failing("") {
+		return nil
 	}
 	return q.submit(ctx, o)
 }

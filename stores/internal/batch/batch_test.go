@@ -52,6 +52,13 @@ func newDoubler(t *testing.T) *doubler {
 	return d
 }
 
+// sent returns the flights so far.
+func (d *doubler) sent() []string {
+	d.log.Lock()
+	defer d.log.Unlock()
+	return slices.Clone(d.flights)
+}
+
 // start submits a job, and returns where its outcome will be.
 func (d *doubler) start(ctx context.Context, key string, job int) <-chan string {
 	outcome := make(chan string, 1)
@@ -76,8 +83,8 @@ func TestFlights(t *testing.T) {
 		if want := []string{"2 <nil>", left, "6 <nil>", "8 <nil>", panicked, left, "14 <nil>", panicked}; !slices.Equal(got, want) {
 			t.Errorf("got %q, want %q", got, want)
 		}
-		if want := []string{"a[1]", "b[3 7]c[4]", "e[-2]a[5]"}; !slices.Equal(d.flights, want) {
-			t.Errorf("the flights were %q, want %q", d.flights, want)
+		if want := []string{"a[1]", "b[3 7]c[4]", "e[-2]a[5]"}; !slices.Equal(d.sent(), want) {
+			t.Errorf("the flights were %q, want %q", d.sent(), want)
 		}
 	})
 }
@@ -89,8 +96,8 @@ func TestFullFlightsDoNotWait(t *testing.T) {
 		for _, key := range []string{"a", "a", "b", "c", "d", "e", "f", "g"} {
 			d.start(t.Context(), key, 1)
 		}
-		if want := []string{"a[1]", "b[1]c[1]", "d[1]e[1]"}; !slices.Equal(d.flights, want) {
-			t.Errorf("the flights under way are %q, want %q", d.flights, want)
+		if want := []string{"a[1]", "b[1]c[1]", "d[1]e[1]"}; !slices.Equal(d.sent(), want) {
+			t.Errorf("the flights under way are %q, want %q", d.sent(), want)
 		}
 		time.Sleep(time.Minute) // for the rest to land
 	})
@@ -129,7 +136,7 @@ func TestOverloadSendsJobsThatCanStillBeAnswered(t *testing.T) {
 			}
 			wg.Wait()
 			time.Sleep(2 * time.Second)
-			if sent := 2 * len(d.flights); answered.Load() < 200 || sent > 210 || g.Failing("") {
+			if sent := 2 * len(d.sent()); answered.Load() < 200 || sent > 210 || g.Failing("") {
 				t.Errorf("cooperative %v: about %d were sent, and %d answered", cooperative, sent, answered.Load())
 			}
 		})
