@@ -1,0 +1,65 @@
+package retrygrpc_test
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"github.com/retryquota/retryquota/retry"
+	"github.com/retryquota/retryquota/retrygrpc"
+)
+
+// limited is a service that takes one call in each interval, with a burst of 10, and pushes back the rest.
+func limited(interval time.Duration) *service {
+	var mu sync.Mutex
+	var fullAt time.Time
+	return handling(func(ctx context.Context) error {
+		time.Sleep(10 * time.Millisecond)
+		mu.Lock()
+		defer mu.Unlock()
+		backlog := max(time.Until(fullAt), 0)
+		if backlog >= 10*interval {
+			_ = grpc.SetTrailer(ctx, metadata.Pairs(pushbackKey, "0"))
+			return status.Error(codes.ResourceExhausted, "slow down")
+		}
+		fullAt = time.Now().Add(backlog + interval)
+		return nil
+	})
+}
+
+func TestAdaptiveFindsTheLimit(t *testing.T) {
+	const workers, each, interval = 50, 10, 50 * time.Millisecond
+	bothKinds(t, func(t *testing.T, call caller) {
+		for _, adaptive := range []bool{false, true} {
+			synctest.Test(t, func(t *testing.T) {
+				r := retry.NewStandard(func(o *retry.StandardOptions) { o.Adaptive = adaptive })
+				c, began := inMemory(t, limited(interval), retrygrpc.DialOptions(r)...), time.Now()
+				var lost atomic.Int64
+				var wg sync.WaitGroup
+				for range workers {
+					wg.Go(func() {
+						for range each {
+							if call(c, t.Context()) != nil {
+								lost.Add(1)
+							}
+						}
+					})
+				}
+				wg.Wait()
+				took, ideal := time.Since(began), workers*each*interval
+				t.Logf("Adaptive %v: lost %d in %v", adaptive, lost.Load(), took)
+				if adaptive != (lost.Load() == 0) || took > 2*ideal {
+					t.Errorf("want no call lost only with Adaptive, and at most twice %v", ideal)
+				}
+			})
+		}
+	})
+}
