@@ -25,6 +25,7 @@ linters:
         - (*github.com/bradfitz/gomemcache/memcache.Client).Close
         - (*github.com/redis/go-redis/v9.Client).Close
         - (*github.com/retryquota/retryquota/stores/redisstore.Quota).Close
+        - (*google.golang.org/grpc.ClientConn).Close
         - fmt.Fprint
         - fmt.Fprintf
         - fmt.Fprintln

@@ -75,7 +75,8 @@ func Example() {
 	r := retry.NewStandard() // one for each dependency
 	conn, err := grpc.NewClient(target, append(retrygrpc.DialOptions(r), grpc.WithTransportCredentials(creds))...)
 	if err != nil {
-		log.Fatal(err)
+		fmt.Println(err)
+		return
 	}
 	defer conn.Close()
 
