@@ -58,6 +58,7 @@ type (
 
 type place struct {
 	line     *line
+	stoodBy  bool
 	attempt  uint64 // set with the turn
 	accepted uint64 // the rule's count on joining, and with the turn the number since then
 }
@@ -136,7 +137,7 @@ func (p *Pacer) join(c *Call, isRetry bool, left time.Duration) (w waiter, patie
 		c.attempt = p.takeTurn(now)
 		return nil, 0, nil
 	}
-	return in.Join(place{line: in, accepted: p.rule.accepted}), patience, nil
+	return in.Join(place{line: in, stoodBy: patience > 0, accepted: p.rule.accepted}), patience, nil
 }
 
 // Accepted reports that c's attempt was sent, and ended in anything but a throttle.
@@ -232,6 +233,9 @@ func (p *Pacer) unlock(now time.Time) {
 		w := in.First()
 		w.Value.attempt = p.takeTurn(now)
 		w.Value.accepted = p.rule.accepted - w.Value.accepted
+		if w.Value.stoodBy {
+			p.last = now // or the caller that has just made room would catch up, and take it back
+		}
 		in.Serve(w)
 	}
 	if p.waiting() == 0 {
