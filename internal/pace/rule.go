@@ -14,6 +14,11 @@ const (
 	// tolerance is the throttles for each accepted attempt at which the rate stays level.
 	tolerance = 0.07
 
+	// Levels of a rule's pressure. It starts where one throttle makes it overloaded.
+	calm          = 0.15
+	startPressure = 0.3
+	overloaded    = 0.35
+
 	// headroom is how many times the actual traffic the rate may grow to.
 	headroom = 4
 
@@ -67,7 +72,7 @@ type rule struct {
 func (r *rule) start(now time.Time) {
 	*r = rule{
 		rate: startRate, base: r.sent, sent: r.sent, sentAt: now, accepted: r.accepted, closedFor: r.closedFor,
-		pressure: 0.3, closure: closure{floor: startRate / 20},
+		pressure: startPressure, closure: closure{floor: startRate / 20},
 	}
 }
 
@@ -144,6 +149,7 @@ func (r *rule) throttle(now time.Time, c *Call, hint time.Duration) {
 		c.since, c.closedBefore = now, r.closedFor
 	}
 	if c.attempt <= r.base {
+		// All of a cold start's workers may be throttled at once, so each counts for little.
 		r.rate /= 1 + 1/(200+r.earlyThrottled)
 		r.earlyThrottled++
 		return
@@ -179,7 +185,7 @@ func (r *rule) weigh(c *Call, throttled float64) bool {
 		r.pressure = blend(r.pressure, throttled, 0.125)
 		return true
 	}
-	return !c.singledOut && r.pressure >= 0.35
+	return !c.singledOut && r.pressure >= overloaded
 }
 
 // singlesOut reports whether c has just shown that its throttles are its own: it has had
@@ -193,7 +199,7 @@ func (r *rule) raise(by float64) {
 	if r.excess() < headroom {
 		r.rate = min(r.rate*math.Exp(by), maxRate)
 	}
-	if r.pressure < 0.15 {
+	if r.pressure < calm {
 		r.trend.rise(r.rate)
 	}
 }
