@@ -144,6 +144,18 @@ func retryWorkloads(ctx context.Context, add addFunc) {
 		r := retry.NewStandard()
 		return func(int) { release, _ := r.GetAttemptToken(ctx); _ = release(nil) }
 	})
+	add("SDK/success/Adaptive", 0, func() func(int) {
+		r := retry.NewStandard(func(o *retry.StandardOptions) { o.Adaptive = true })
+		return func(int) { release, _ := r.GetAttemptToken(ctx); _ = release(nil) }
+	})
+	add("Do/success/Adaptive", 0, func() func(int) {
+		r := retry.NewStandard(func(o *retry.StandardOptions) { o.Adaptive = true })
+		return func(int) { _, _ = retry.Do(ctx, r, func(context.Context) (int, error) { return 0, nil }) }
+	})
+	add("Call/success/Adaptive", 0, func() func(int) {
+		r := retry.NewStandard(func(o *retry.StandardOptions) { o.Adaptive = true })
+		return func(int) { call := r.Begin(ctx); _, _ = call.Next(call.Wait()) }
+	})
 	add("SDK/retry", 4, func() func(int) {
 		r := retry.NewStandard(func(o *retry.StandardOptions) { o.RetryCost = 0 })
 		return func(int) {

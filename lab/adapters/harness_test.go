@@ -80,6 +80,7 @@ type scenario struct {
 	meanwhile func(ctx context.Context, r *retry.Standard)
 
 	want   result
+	slack  time.Duration        // how much longer than want the call may take
 	except map[string]exception // by adapter
 }
 
@@ -189,7 +190,7 @@ func check(t *testing.T, name string, call adapter) {
 		t.Run(sc.name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				got := sc.play(t, call)
-				if extra := got.Took - want.Took; want.Took > 0 && extra > 0 && extra < sc.script[0].hint/5 {
+				if extra := got.Took - want.Took; want.Took > 0 && extra > 0 && extra < sc.script[0].hint/5+sc.slack {
 					got.Took = want.Took
 				}
 				if diff := cmp.Diff(want, got); diff != "" {

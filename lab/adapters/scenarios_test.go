@@ -30,7 +30,7 @@ var (
 )
 
 func scenarios() []scenario {
-	return slices.Concat(accounting(), stops(), timeouts(), holding())
+	return slices.Concat(accounting(), stops(), timeouts(), holding(), adaptive())
 }
 
 // accepted is the exception for a row that ends in a 4xx.

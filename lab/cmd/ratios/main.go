@@ -30,6 +30,7 @@ var rows = []struct {
 	{"GetToken", "`GetToken` + release", 2, 2},
 	{"Refused", "`GetToken` refused", 2, 2},
 	{"FirstTry", "First-try success", 4, 4},
+	{"AdaptiveUnthrottled", "The same with `Adaptive`, not throttled", 4, 3},
 	{"OneRetry", "One retry", 10, 10},
 	{"DoFailsafe", "`Do`, success", 20, 20},
 	{"DoNoQuota", "`Do`, success", 1, 0},

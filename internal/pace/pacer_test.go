@@ -1,0 +1,270 @@
+package pace
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/retryquota/retryquota/internal/pause"
+	"github.com/retryquota/retryquota/internal/testheap"
+)
+
+const ms = time.Millisecond
+
+// pacedAt returns a pacer that keeps to rate for as long as it hears of no answer.
+func pacedAt(rate float64) *Pacer {
+	p := new(Pacer)
+	p.Throttled(new(Call), 0)
+	p.rule.rate = rate
+	return p
+}
+
+func (p *Pacer) inLine() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.waiting() + p.standby.Len()
+}
+
+func wantNothingLeft(t *testing.T, p *Pacer) {
+	t.Helper()
+	if p.inLine() > 0 || p.timer != nil {
+		t.Errorf("%d waiters are left, and the timer %v", p.inLine(), p.timer)
+	}
+}
+
+// send waits for a turn, and returns how long that took.
+func send(t *testing.T, p *Pacer, c *Call) time.Duration {
+	t.Helper()
+	start := time.Now()
+	if err := p.Wait(t.Context(), c, false); err != nil {
+		t.Error(err)
+	}
+	return time.Since(start)
+}
+
+func TestRetriesGoFirstAndEachKindInOrder(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, start := pacedAt(10), time.Now()
+		at := make([]time.Duration, 5)
+		for i, isRetry := range []bool{false, true, false, true, false} {
+			go func() {
+				_ = p.Wait(t.Context(), new(Call), isRetry)
+				at[i] = time.Since(start)
+			}()
+			synctest.Wait()
+		}
+		time.Sleep(time.Second)
+		synctest.Wait()
+		if want := []time.Duration{300 * ms, 100 * ms, 400 * ms, 200 * ms, 500 * ms}; !slices.Equal(at, want) {
+			t.Errorf("turns at %v, want %v", at, want)
+		}
+		wantNothingLeft(t, p)
+	})
+}
+
+func TestCanceledWaiterLeavesAtOnceAndUsesNoTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := pacedAt(1)
+		ctx, cancel := context.WithCancel(t.Context())
+		time.AfterFunc(300*ms, cancel)
+		if err := p.Wait(ctx, new(Call), false); !errors.Is(err, context.Canceled) {
+			t.Errorf("got %v", err)
+		}
+		wantNothingLeft(t, p)
+		if took := send(t, p, new(Call)); took != 700*ms {
+			t.Errorf("the next call waited %v, want 700ms", took)
+		}
+	})
+}
+
+func TestTurnAfterTheDeadlineFailsAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, start := pacedAt(1), time.Now()
+		var wg sync.WaitGroup
+		for range 5 {
+			wg.Go(func() { send(t, p, new(Call)) })
+		}
+		synctest.Wait()
+		ctx, cancel := context.WithTimeout(t.Context(), 4*time.Second)
+		defer cancel()
+		if err := p.Wait(ctx, new(Call), false); !errors.Is(err, context.DeadlineExceeded) || time.Since(start) > 0 {
+			t.Errorf("a first attempt got %v after %v", err, time.Since(start))
+		}
+		if err := p.Wait(ctx, new(Call), true); err != nil {
+			t.Errorf("a retry, which goes ahead, got %v", err)
+		}
+		wg.Wait()
+	})
+}
+
+// A timer that fires a millisecond late must give ten turns at 10,000 a second, and one that
+// is a second late must not give 10,000.
+func TestLateTimerCatchesUpOnlySoFar(t *testing.T) {
+	for late, want := range map[time.Duration]int{ms: 10, time.Second: 21} {
+		synctest.Test(t, func(t *testing.T) {
+			p := pacedAt(10_000)
+			now := p.lock()
+			for range 100 {
+				p.firsts.Join(place{})
+			}
+			p.unlock(now.Add(late))
+			p.timer.Stop()
+			if got := 100 - p.inLine(); got != want {
+				t.Errorf("%v late: %d turns, want %d", late, got, want)
+			}
+		})
+	}
+}
+
+func TestHintPausesOthersOnlyWhileNothingIsAccepted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := pacedAt(100)
+		for i, paused := range []bool{false, false, false, true, true} {
+			var c Call
+			if took := send(t, p, &c); paused && took != time.Second || !paused && took > 50*ms {
+				t.Errorf("call %d waited %v", i, took)
+			}
+			p.Throttled(&c, 30*time.Second)
+		}
+		var c Call
+		send(t, p, &c)
+		p.Accepted(&c)
+		if took := send(t, p, new(Call)); took > 50*ms {
+			t.Errorf("after a success, a call waited %v", took)
+		}
+	})
+}
+
+func TestLongClosureAtMostHalvesTheRate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := pacedAt(100)
+		answer := func(throttled bool) {
+			var c Call
+			if took := send(t, p, &c); took > time.Second {
+				t.Errorf("a probe waited %v", took)
+			}
+			if throttled {
+				p.Throttled(&c, 0)
+			} else {
+				p.Accepted(&c)
+			}
+		}
+		answer(true)
+		before := p.Rate()
+		answer(false)
+		for range 100 {
+			answer(true)
+		}
+		if p.Rate() != 1 {
+			t.Errorf("%v probes a second, want 1", p.Rate())
+		}
+		answer(false)
+		if p.Rate() < before/2 {
+			t.Errorf("the rate went from %v to %v", before, p.Rate())
+		}
+	})
+}
+
+func TestCallThatIsThrottledAloneGivesTheRateBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := pacedAt(100)
+		others := func(n int) {
+			for range n {
+				var c Call
+				send(t, p, &c)
+				p.Accepted(&c)
+			}
+		}
+		others(10)
+		before := p.Rate()
+		var c Call
+		for range 20 {
+			send(t, p, &c)
+			p.Throttled(&c, 0)
+			others(1)
+		}
+		if p.Rate() < before {
+			t.Errorf("the rate fell from %v to %v", before, p.Rate())
+		}
+	})
+}
+
+func TestLetsGoWhenThrottlesStop(t *testing.T) {
+	for name, interval := range map[string]time.Duration{"busy": ms, "quiet": time.Second, "idle": time.Hour} {
+		synctest.Test(t, func(t *testing.T) {
+			p, start := pacedAt(100), time.Now()
+			for p.Active() && time.Since(start) < quietTime+2*interval {
+				time.Sleep(interval)
+				var c Call
+				send(t, p, &c)
+				p.Accepted(&c)
+			}
+			if p.Active() || p.Rate() != 0 || time.Since(start) < quietTime {
+				t.Errorf("%s: the rate is %v after %v", name, p.Rate(), time.Since(start))
+			}
+		})
+	}
+}
+
+// Cancellations race with turns, and with the end of standing by.
+func TestEveryWaiterEnds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := pacedAt(1000)
+		var wg sync.WaitGroup
+		for seed := range uint64(2000) {
+			wg.Go(func() {
+				rng := rand.New(rand.NewPCG(seed, 1))
+				ctx, cancel := context.WithCancel(t.Context())
+				defer cancel()
+				defer time.AfterFunc(time.Duration(rng.IntN(2000))*ms, cancel).Stop()
+				var c Call
+				for n := 0; p.Wait(ctx, &c, n > 0) == nil && pause.For(ctx, ms) == nil; n++ {
+					if seed%5 != 0 {
+						p.Accepted(&c)
+						return
+					}
+					p.Throttled(&c, 0)
+				}
+			})
+		}
+		wg.Wait()
+		wantNothingLeft(t, p)
+	})
+}
+
+// BenchmarkWaiters gives the time and the heap for each of n calls that wait together and are then served.
+func BenchmarkWaiters(b *testing.B) {
+	for _, n := range []int{1000, 10_000, 100_000} {
+		b.Run(fmt.Sprint("n=", n), func(b *testing.B) {
+			var heap int64
+			for b.Loop() {
+				b.StopTimer()
+				p, before := pacedAt(minRate), testheap.Live()
+				b.StartTimer()
+				var wg sync.WaitGroup
+				for range n {
+					wg.Go(func() { _ = p.Wait(context.Background(), new(Call), false) })
+				}
+				for p.inLine() < n {
+					runtime.Gosched()
+				}
+				b.StopTimer()
+				heap = testheap.Live() - before
+				b.StartTimer()
+				now := p.lock()
+				p.rule.rate = maxRate
+				p.unlock(now)
+				wg.Wait()
+			}
+			b.ReportMetric(float64(b.Elapsed())/float64(b.N*n), "ns/waiter")
+			b.ReportMetric(float64(heap)/float64(n), "heap-B/waiter")
+		})
+	}
+}
