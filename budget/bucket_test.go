@@ -37,7 +37,8 @@ func TestBucketIsAValue(t *testing.T) {
 	if _, ok := b.RetryAfter(9, 2); ok || b != before {
 		t.Errorf("looking changed %+v to %+v, or a cost above the capacity is ok (%v)", before, b, ok)
 	}
-	if b.TryAcquireOne(0); before.Available(0) != 1 {
+	b.TryAcquireOne(0)
+	if before.Available(0) != 1 {
 		t.Error("a copy shares its tokens")
 	}
 	var zero budget.Bucket

@@ -82,7 +82,7 @@ func New(store Store, limit uint, per time.Duration, optFns ...func(*Options)) (
 	o := Options{
 		MaxWait:       2 * time.Minute,
 		PollInterval:  min(per/20, 100*time.Millisecond),
-		MaxJitter:     min(per/40, 50*time.Millisecond),
+		MaxJitter:     min(per/40, 50*time.Millisecond).Truncate(time.Millisecond), // timers are no finer
 		StoreTimeout:  250 * time.Millisecond,
 		FallbackLimit: limit,
 		Logger:        slog.Default(),

@@ -46,7 +46,8 @@ func TestBucketMatchesItsModel(t *testing.T) {
 				t.Fatalf("seed %d: %+v at %d, for %d: RetryAfter is %d, %v, and the model has %v", seed, b, now, cost, wait, ok, have)
 			}
 			if enough(0) {
-				if tokens = new(big.Int).Sub(have, bigOf(cost)); bigOf(now).Cmp(latest) > 0 {
+				tokens = new(big.Int).Sub(have, bigOf(cost))
+				if bigOf(now).Cmp(latest) > 0 {
 					latest = bigOf(now)
 				}
 			}
@@ -73,9 +74,11 @@ func TestBudgetMatchesItsModel(t *testing.T) {
 		full := big.NewRat(int64(capacity), 1)
 		tokens, latest := new(big.Rat).Set(full), clock.Now()
 		advance := func(d time.Duration) {
-			if clock.Advance(d); clock.Now().After(latest) {
+			clock.Advance(d)
+			if clock.Now().After(latest) {
 				tokens.Add(tokens, new(big.Rat).Mul(perNanosecond, big.NewRat(int64(clock.Now().Sub(latest)), 1)))
-				if latest = clock.Now(); tokens.Cmp(full) > 0 {
+				latest = clock.Now()
+				if tokens.Cmp(full) > 0 {
 					tokens.Set(full)
 				}
 			}
@@ -98,10 +101,12 @@ func TestBudgetMatchesItsModel(t *testing.T) {
 			}
 			cost := 1 + rng.UintN(capacity)
 			if wait := consume(cost); wait > 0 && rng.IntN(2) == 0 {
-				if advance(wait - 1); consume(cost) != 1 {
+				advance(wait - 1)
+				if consume(cost) != 1 {
 					t.Fatalf("seed %d: a RetryAfter of %v was not exact", seed, wait)
 				}
-				if advance(1); consume(cost) != 0 {
+				advance(1)
+				if consume(cost) != 0 {
 					t.Fatalf("seed %d: a RetryAfter of %v did not suffice", seed, wait)
 				}
 			}

@@ -79,10 +79,12 @@ func TestWindowMatchesItsLog(t *testing.T) {
 				time.Sleep(time.Duration(rng.Int64N(int64(pick(rng, 1, req.Per/5, req.Per/5, req.Per, 3*req.Per)))))
 				cost := 1 + rng.UintN(max(req.Limit>>rng.IntN(5), 1))
 				if d := allow(cost); !d.Allowed && rng.IntN(2) == 0 {
-					if time.Sleep(d.RetryAfter - 1); allow(cost).Allowed {
+					time.Sleep(d.RetryAfter - 1)
+					if allow(cost).Allowed {
 						t.Fatalf("seed %d: a RetryAfter of %v was too long", seed, d.RetryAfter)
 					}
-					if time.Sleep(time.Nanosecond); !allow(cost).Allowed {
+					time.Sleep(time.Nanosecond)
+					if !allow(cost).Allowed {
 						t.Fatalf("seed %d: a RetryAfter of %v did not suffice", seed, d.RetryAfter)
 					}
 				}

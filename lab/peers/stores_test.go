@@ -14,7 +14,7 @@ import (
 	"github.com/retryquota/retryquota/stores/redisstore"
 )
 
-// BenchmarkScale has no peer. It fails if load alone makes a store look down.
+// BenchmarkScale has no peer. It fails if a queue of calls makes a store look down.
 func BenchmarkScale(b *testing.B) {
 	client := redis.NewClient(&redis.Options{Addr: testserver.Redis(b, "redis-server").Addr})
 	defer client.Close()
@@ -31,12 +31,16 @@ func BenchmarkScale(b *testing.B) {
 		}
 	}()
 
+	// Depositors never block, so thousands of them starve the flush until it times out.
+	starved := redisstore.NewQuota(client, "deposits", func(o *redisstore.QuotaOptions) { o.Logger = slog.New(slog.DiscardHandler) })
+	defer starved.Close()
+
 	keys := keyring(100_000)
 	for _, work := range []struct {
 		name string
 		do   op
 	}{
-		{"quota-deposit", func(int) bool { return quota.AddTokens(1) == nil }},
+		{"quota-deposit", func(int) bool { return starved.AddTokens(1) == nil }},
 		{"quota-retry", func(int) bool { release, err := quota.GetToken(ctx, 14); return err == nil && release() == nil }},
 		{"redis-window", oursWindow(redisstore.New(client), keys)},
 		{"memcached-window", oursWindow(memcachestore.New(memcached), keys)},

@@ -38,6 +38,7 @@ func TestStore(t *testing.T) {
 }
 
 func TestOverLinks(t *testing.T) {
+	t.Parallel()
 	addr := testserver.Memcached(t).Addr
 	storecheck.OverLinks(t, func(t *testing.T, link storecheck.Link) window.Store {
 		return memcachestore.New(connect(t, link.Proxies[addr].Addr))

@@ -21,6 +21,7 @@ import (
 const far = 50 * time.Millisecond
 
 func TestOverLinks(t *testing.T) {
+	t.Parallel()
 	single := func(program string, honoursDeadlines bool) func(*testing.T) {
 		return func(t *testing.T) {
 			addr := testserver.Redis(t, program).Addr
