@@ -147,7 +147,7 @@ func TestDeadlineBehindOthersIsARefusal(t *testing.T) {
 }
 
 func TestRefusalForADeadlineIsNotRetried(t *testing.T) {
-	for _, ahead := range []uint{0} { // refused at once, or at the deadline behind another waiter
+	for _, ahead := range []uint{0, 10} { // refused at once, or at the deadline behind another waiter
 		synctest.Test(t, func(t *testing.T) {
 			b, quota := empty(t, 10, 1, nil), ratelimit.NewElastic()
 			first := wait(t.Context(), b, ahead)

@@ -191,7 +191,7 @@ func TestWaitersWhoLeaveHoldNobodyUp(t *testing.T) {
 }
 
 func TestRefusalForADeadlineIsNotRetried(t *testing.T) {
-	for reason, ahead := range map[string]int{"refused at once": 0} {
+	for reason, ahead := range map[string]int{"refused at once": 0, "refused at the deadline, behind others": 5} {
 		synctest.Test(t, func(t *testing.T) {
 			l, quota := newLimiter(t, window.NewMemoryStore(), 1, time.Second), ratelimit.NewElastic()
 			mustWait(t, l, 1)
