@@ -4,19 +4,13 @@ import (
 	"context"
 	"errors"
 	"flag"
-	"fmt"
-	"io"
 	"log/slog"
 	"math/rand/v2"
-	"net"
 	"net/http"
-	"net/http/httptest"
 	"runtime"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -26,6 +20,9 @@ import (
 	"github.com/bradfitz/gomemcache/memcache"
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	health "google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/retryquota/retryquota/budget"
 	"github.com/retryquota/retryquota/internal/pause"
@@ -33,6 +30,7 @@ import (
 	"github.com/retryquota/retryquota/internal/testserver"
 	"github.com/retryquota/retryquota/ratelimit"
 	"github.com/retryquota/retryquota/retry"
+	"github.com/retryquota/retryquota/retrygrpc"
 	"github.com/retryquota/retryquota/retryhttp"
 	"github.com/retryquota/retryquota/stores/memcachestore"
 	"github.com/retryquota/retryquota/stores/redisstore"
@@ -43,93 +41,8 @@ var length = flag.Duration("soak", 9*time.Second, "how long to run")
 
 const (
 	workersEach = 8
-	phaseTime   = 300 * time.Millisecond
+	phaseTime   = 250 * time.Millisecond
 )
-
-// A service is an HTTP server whose fault can be changed.
-type service struct {
-	*httptest.Server
-	fault atomic.Pointer[http.HandlerFunc]
-	conns atomic.Int64
-}
-
-func newService() *service {
-	s := new(service)
-	s.Server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		_, _ = io.Copy(io.Discard, r.Body)
-		if fault := s.fault.Load(); fault != nil && *fault != nil && rand.IntN(4) > 0 {
-			(*fault)(w, r)
-			return
-		}
-		fmt.Fprint(w, "{}")
-	}))
-	s.Config.ConnState = func(_ net.Conn, state http.ConnState) {
-		s.conns.Add(map[http.ConnState]int64{http.StateNew: 1, http.StateClosed: -1}[state])
-	}
-	s.Start()
-	return s
-}
-
-// faults is one cycle. nil is health.
-var faults = []http.HandlerFunc{
-	nil,
-	func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "{}", http.StatusServiceUnavailable) },
-	nil,
-	func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "{}", http.StatusTooManyRequests) },
-	nil,
-	func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) },
-	nil,
-	func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() },
-	func(w http.ResponseWriter, r *http.Request) {
-		w.WriteHeader(http.StatusBadGateway)
-		w.(http.Flusher).Flush()
-		<-r.Context().Done()
-	},
-	nil,
-}
-
-// An audit works out from events what a quota should hold. The quota has no trickle and a
-// window longer than the run, so that it drops nothing.
-type audit struct {
-	quota    retry.RateLimiter
-	gain     atomic.Int64
-	outcomes [retry.Abandoned + 1]atomic.Int64
-}
-
-func timeless(o *ratelimit.ElasticOptions) {
-	o.Window, o.Trickle, o.MaxWait = 1000*time.Hour, 0, 20*time.Millisecond
-}
-
-func (a *audit) retryer() *retry.Standard {
-	return retry.NewStandard(func(o *retry.StandardOptions) {
-		o.RateLimiter, o.AttemptTimeout, o.BaseDelay, o.ThrottleBaseDelay = a.quota, 100*time.Millisecond, 10*time.Millisecond, 20*time.Millisecond
-		o.Observe = func(_ context.Context, e retry.Event) {
-			switch a.outcomes[e.Outcome].Add(1); {
-			case e.Outcome == retry.Retrying:
-				a.gain.Add(-int64(e.Cost))
-			case e.Outcome == retry.Succeeded && e.Attempt == 1:
-				a.gain.Add(1)
-			case e.Outcome == retry.Succeeded, e.Outcome == retry.Abandoned:
-				a.gain.Add(int64(e.Cost))
-			}
-		}
-	})
-}
-
-func (a *audit) check(t *testing.T, name string) {
-	var refusal ratelimit.QuotaExceededError
-	_, err := a.quota.GetToken(t.Context(), 1<<31)
-	if want := 500 + a.gain.Load(); !errors.As(err, &refusal) || int64(refusal.Available) != want {
-		t.Errorf("%s: want %d tokens, got %v", name, want, err)
-	}
-	line := fmt.Sprintf("%s: %d tokens", name, refusal.Available)
-	for outcome := range a.outcomes {
-		line += fmt.Sprintf(", %d %v", a.outcomes[outcome].Load(), retry.Outcome(outcome))
-	}
-	if t.Log(line); a.outcomes[retry.Succeeded].Load() == 0 || a.outcomes[retry.Retrying].Load() == 0 {
-		t.Errorf("%s was not exercised", name)
-	}
-}
 
 func must[T any](v T, err error) T {
 	if err != nil {
@@ -138,18 +51,28 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-func fetch(ctx context.Context, client *http.Client, url string) error {
-	body := io.NewSectionReader(strings.NewReader("payload"), 0, 7)
-	resp, err := client.Do(must(http.NewRequestWithContext(ctx, http.MethodPut, url, body)))
-	if err != nil {
-		return err
+// admission returns a budget and a window on each store, as an Options.Admit.
+func admission(logger *slog.Logger, stores ...window.Store) func(*http.Request) error {
+	limit := must(budget.New(func(o *budget.Options) { o.PerSecond = 300 }))
+	var windows []*window.Limiter
+	for _, store := range stores {
+		windows = append(windows, must(window.New(store, 50, time.Second, func(o *window.Options) { o.Logger, o.FallbackLimit = logger, 20 })))
 	}
-	defer resp.Body.Close()
-	if resp.StatusCode != http.StatusOK {
-		return retry.Mark(errors.New(resp.Status), retry.Transient)
+	return func(req *http.Request) error {
+		key := []string{"hot", strconv.Itoa(rand.Int())}[rand.IntN(2)] // new keys without end
+		return errors.Join(limit.Wait(req.Context(), 1), windows[rand.IntN(len(windows))].Wait(req.Context(), key, 1))
 	}
-	_, err = io.Copy(io.Discard, resp.Body)
-	return err
+}
+
+// work makes calls until running ends. Each has a deadline, and may be canceled sooner.
+func work(running context.Context, call func(context.Context)) {
+	for pause.For(running, pause.Jitter(20*time.Millisecond)) == nil {
+		ctx, cancel := context.WithTimeout(running, pause.Jitter(time.Second))
+		impatience := time.AfterFunc(pause.Jitter(500*time.Millisecond), cancel)
+		call(ctx)
+		impatience.Stop()
+		cancel()
+	}
 }
 
 func TestSoak(t *testing.T) {
@@ -159,11 +82,11 @@ func TestSoak(t *testing.T) {
 	shakyRedis, shakyMemcached := testserver.Redis(t, "redis-server"), testserver.Memcached(t)
 	goroutinesBefore := runtime.NumGoroutine()
 
-	svc, base := newService(), &http.Transport{MaxIdleConnsPerHost: 64}
+	svc, base := startServices(), &http.Transport{MaxIdleConnsPerHost: 64}
 	plain := &http.Client{Transport: base}
 	steady, shaky := redis.NewClient(&redis.Options{Addr: steadyProxy.Addr}), redis.NewClient(&redis.Options{Addr: shakyRedis.Addr})
 	memcached := memcache.New(shakyMemcached.Addr)
-	memcached.MaxIdleConns = 32
+	memcached.MaxIdleConns = 20
 
 	// The audited fleet quota only loses replies. The other one loses its server too.
 	fleet := redisstore.NewQuota(steady, "audited", func(o *redisstore.QuotaOptions) {
@@ -171,67 +94,81 @@ func TestSoak(t *testing.T) {
 		o.StoreTimeout = time.Minute
 	})
 	shakyFleet := redisstore.NewQuota(shaky, "shaky", func(o *redisstore.QuotaOptions) { o.Logger = quiet })
-	audits := map[string]*audit{"http": {quota: ratelimit.NewElastic(timeless)}, "sdk": {quota: ratelimit.NewElastic(timeless)}, "fleet": {quota: fleet}}
 
-	limit := must(budget.New(func(o *budget.Options) { o.PerSecond = 300 }))
-	var windows []*window.Limiter
-	for _, store := range []window.Store{window.NewMemoryStore(), redisstore.New(shaky), memcachestore.New(memcached)} {
-		windows = append(windows, must(window.New(store, 50, time.Second, func(o *window.Options) { o.Logger, o.FallbackLimit = quiet, 20 })))
-	}
-	retrying := &http.Client{Transport: retryhttp.NewTransport(base, func(o *retryhttp.Options) {
-		o.Retryer = func(string) *retry.Standard { return audits["http"].retryer() }
-		o.Admit = func(req *http.Request) error {
-			key := []string{"hot", strconv.Itoa(rand.Int())}[rand.IntN(2)] // new keys without end
-			return errors.Join(limit.Wait(req.Context(), 1), windows[rand.IntN(len(windows))].Wait(req.Context(), key, 1))
-		}
-	})}
-	sdkRetryer := audits["sdk"].retryer()
-	db := dynamodb.New(dynamodb.Options{
-		Region: "us-east-1", BaseEndpoint: aws.String(svc.URL), HTTPClient: plain, Retryer: sdkRetryer,
-		Credentials: credentials.NewStaticCredentialsProvider("AKIDEXAMPLE", "dummy", ""),
-	}, dynamodb.WithAPIOptions(sdkRetryer.Attach))
-	do := func(r *retry.Standard) func(context.Context) {
+	// Each client makes a call func of a retryer.
+	viaDo := func(r *retry.Standard) func(context.Context) {
 		return func(ctx context.Context) {
-			_, _ = retry.Do(ctx, r, func(ctx context.Context) (int, error) { return 0, fetch(ctx, plain, svc.URL) })
+			_, _ = retry.Do(ctx, r, func(ctx context.Context) (int, error) { return 0, svc.fetch(ctx, plain) })
+		}
+	}
+	viaHTTP := func(r *retry.Standard) func(context.Context) {
+		client := &http.Client{Transport: retryhttp.NewTransport(base, func(o *retryhttp.Options) {
+			o.Retryer = func(string) *retry.Standard { return r }
+			o.Admit = admission(quiet, window.NewMemoryStore(), redisstore.New(shaky), memcachestore.New(memcached))
+		})}
+		return func(ctx context.Context) { _ = svc.fetch(ctx, client) }
+	}
+	viaSDK := func(r *retry.Standard) func(context.Context) {
+		db := dynamodb.New(dynamodb.Options{
+			Region: "us-east-1", BaseEndpoint: aws.String(svc.http.URL), HTTPClient: plain, Retryer: r,
+			Credentials: credentials.NewStaticCredentialsProvider("AKIDEXAMPLE", "dummy", ""),
+		}, dynamodb.WithAPIOptions(r.Attach))
+		return func(ctx context.Context) { _, _ = db.ListTables(ctx, nil) }
+	}
+	var grpcConns []*grpc.ClientConn
+	viaGRPC := func(r *retry.Standard) func(context.Context) {
+		conn := must(grpc.NewClient(svc.grpcAddr, append(retrygrpc.DialOptions(r),
+			grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithDefaultCallOptions(retrygrpc.Repeatable()))...))
+		grpcConns = append(grpcConns, conn)
+		client := health.NewHealthClient(conn)
+		return func(ctx context.Context) {
+			if rand.IntN(2) == 0 {
+				watch(ctx, client)
+			} else {
+				_, _ = client.Check(ctx, new(health.HealthCheckRequest))
+			}
 		}
 	}
 
 	running, stop := context.WithCancel(t.Context())
 	var workers sync.WaitGroup
-	for _, call := range []func(context.Context){
-		func(ctx context.Context) { _ = fetch(ctx, retrying, svc.URL) },
-		func(ctx context.Context) { _, _ = db.ListTables(ctx, nil) },
-		do(audits["fleet"].retryer()),
-		do(retry.NewStandard(func(o *retry.StandardOptions) { o.RateLimiter = shakyFleet })),
-	} {
+	start := func(call func(context.Context)) {
 		for range workersEach {
-			workers.Go(func() {
-				for pause.For(running, pause.Jitter(20*time.Millisecond)) == nil {
-					ctx, cancel := context.WithTimeout(running, pause.Jitter(time.Second))
-					impatience := time.AfterFunc(pause.Jitter(300*time.Millisecond), cancel)
-					call(ctx)
-					impatience.Stop()
-					cancel()
-				}
-			})
+			workers.Go(func() { work(running, call) })
 		}
 	}
+	var audits []*audit
+	startAudited := func(a *audit, client func(*retry.Standard) func(context.Context)) {
+		audits = append(audits, a)
+		call := client(a.retryer())
+		start(func(ctx context.Context) { a.run(ctx, t, call) })
+	}
+	start(viaDo(retry.NewStandard(func(o *retry.StandardOptions) { o.RateLimiter = shakyFleet })))
+	startAudited(&audit{name: "fleet", quota: fleet}, viaDo)
+	for name, client := range map[string]func(*retry.Standard) func(context.Context){"HTTP": viaHTTP, "SDK": viaSDK, "gRPC": viaGRPC} {
+		startAudited(&audit{name: name, quota: ratelimit.NewElastic(timeless)}, client)
+		startAudited(&audit{name: name + " with Adaptive", quota: ratelimit.NewElastic(timeless), adaptive: true}, client)
+	}
 
+	storeFaults := []struct{ begin, end func() }{
+		{shakyRedis.Pause, shakyRedis.Resume}, {shakyMemcached.Kill, shakyMemcached.Start},
+		{shakyRedis.Kill, shakyRedis.Start}, {shakyMemcached.Pause, shakyMemcached.Resume},
+	}
 	var heaps, goroutines, conns []int64
-	for cycle, start := 0, time.Now(); cycle < 3 || time.Since(start) < *length; cycle++ {
-		outage := [][2]func(){
-			{shakyRedis.Pause, shakyRedis.Resume}, {shakyMemcached.Kill, shakyMemcached.Start},
-			{shakyRedis.Kill, shakyRedis.Start}, {shakyMemcached.Pause, shakyMemcached.Resume},
-		}[cycle%4]
+	for round, began := 0, time.Now(); round < 3 || time.Since(began) < *length; round++ {
 		steadyProxy.CutReplies.Store(1)
-		for phase := range faults {
-			if svc.fault.Store(&faults[phase]); phase == 1 || phase == 4 {
-				outage[phase/4]()
+		for phase, f := range cycle {
+			svc.fault.Store(int32(f))
+			switch storeFault := storeFaults[round%len(storeFaults)]; phase {
+			case 3:
+				storeFault.begin()
+			case 7:
+				storeFault.end()
 			}
 			time.Sleep(phaseTime)
 		}
 		heaps, goroutines = append(heaps, testheap.Live()>>10), append(goroutines, int64(runtime.NumGoroutine()))
-		conns = append(conns, svc.conns.Load()+int64(steady.PoolStats().TotalConns+shaky.PoolStats().TotalConns))
+		conns = append(conns, svc.httpConns.Load()+int64(steady.PoolStats().TotalConns+shaky.PoolStats().TotalConns))
 	}
 	stop()
 	workers.Wait()
@@ -242,17 +179,22 @@ func TestSoak(t *testing.T) {
 	if err := fleet.Flush(t.Context()); err != nil {
 		t.Error(err)
 	}
-	for name, a := range audits {
-		a.check(t, name)
+	for _, a := range audits {
+		a.finish(t)
 	}
-	if err := errors.Join(fleet.Close(), shakyFleet.Close(), steady.Close(), shaky.Close(), memcached.Close()); err != nil {
+	errs := []error{fleet.Close(), shakyFleet.Close(), steady.Close(), shaky.Close(), memcached.Close()}
+	for _, conn := range grpcConns {
+		errs = append(errs, conn.Close())
+	}
+	if err := errors.Join(errs...); err != nil {
 		t.Error(err)
 	}
 	testserver.Eventually(t, "the connections to close", func() bool {
 		base.CloseIdleConnections() // which leaves those that a leaked body holds
-		return svc.conns.Load() == 0
+		return svc.httpConns.Load() == 0
 	})
-	svc.Close()
+	svc.http.Close()
+	svc.grpc.Stop()
 	testserver.Eventually(t, "the goroutines to end", func() bool { return runtime.NumGoroutine() <= goroutinesBefore })
 }
 
