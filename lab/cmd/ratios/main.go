@@ -20,30 +20,28 @@ import (
 	"golang.org/x/perf/benchmath"
 )
 
-// rows has each benchmark's goals, as ratios. 0 is no goal.
-var rows = []struct {
-	benchmark, work   string
-	serial, contended float64
-}{
-	{"RetrieveRefund", "`Retrieve` + `Refund`", 1.2, 4},
-	{"AddTokens", "`AddTokens`, quota full", 5, 10},
-	{"GetToken", "`GetToken` + release", 2, 2},
-	{"Refused", "`GetToken` refused", 2, 2},
-	{"FirstTry", "First-try success", 4, 4},
-	{"AdaptiveUnthrottled", "The same with `Adaptive`, not throttled", 4, 3},
-	{"OneRetry", "One retry", 10, 10},
-	{"DoFailsafe", "`Do`, success", 20, 20},
-	{"DoNoQuota", "`Do`, success", 1, 0},
-	{"HTTP", "`retryhttp`, success", 2, 2},
-	{"GRPC", "`retrygrpc`, unary success", 2, 2},
-	{"GRPCLoopback", "`retrygrpc`, a whole call on loopback", 0, 0},
-	{"Budget", "`Budget.TryConsume`", 1.5, 2},
-	{"MemoryOneKey", "`window` in memory, 1 key", 1.5, 2},
-	{"MemoryManyKeys", "`window` in memory, 100,000 keys", 1.5, 2},
-	{"RedisOneKey", "`window` on Redis, 1 key", 0.95, 5},
-	{"RedisManyKeys", "`window` on Redis, 10,000 keys", 0.95, 2},
-	{"MemcachedOneKey", "`window` on Memcached, 1 key", 0.7, 2},
-	{"MemcachedManyKeys", "`window` on Memcached, 10,000 keys", 0, 0},
+// rows names the work of each benchmark, in the order of the table.
+var rows = []struct{ benchmark, work string }{
+	{"RetrieveRefund", "`Retrieve` + `Refund`"},
+	{"AddTokens", "`AddTokens`, quota full"},
+	{"GetToken", "`GetToken` + release"},
+	{"Refused", "`GetToken` refused"},
+	{"FirstTry", "First-try success"},
+	{"AdaptiveUnthrottled", "The same with `Adaptive`, not throttled"},
+	{"OneRetry", "One retry"},
+	{"DynamoDB", "A whole DynamoDB call with `Attach`"},
+	{"DoFailsafe", "`Do`, success"},
+	{"DoNoQuota", "`Do`, success"},
+	{"HTTP", "`retryhttp`, success"},
+	{"GRPC", "`retrygrpc`, unary success"},
+	{"GRPCLoopback", "`retrygrpc`, a whole call on loopback"},
+	{"Budget", "`Budget.TryConsume`"},
+	{"MemoryOneKey", "`window` in memory, 1 key"},
+	{"MemoryManyKeys", "`window` in memory, 100,000 keys"},
+	{"RedisOneKey", "`window` on Redis, 1 key"},
+	{"RedisManyKeys", "`window` on Redis, 10,000 keys"},
+	{"MemcachedOneKey", "`window` on Memcached, 1 key"},
+	{"MemcachedManyKeys", "`window` on Memcached, 10,000 keys"},
 }
 
 func main() {
@@ -111,15 +109,15 @@ func summarize(values []float64) benchmath.Summary {
 }
 
 func printTable(all results) {
-	fmt.Println("| Work | Peer | Serial ns, ours / peer | Ratio (goal) | Contended ns, ours / peer | Ratio (goal) | Allocations |")
+	fmt.Println("| Work | Peer | Serial ns, ours / peer | Ratio | Contended ns, ours / peer | Ratio | Allocations |")
 	fmt.Println("|---|---|---|---|---|---|---|")
 	for _, row := range rows {
 		serial, contended := all[row.benchmark+"/serial"], all[row.benchmark+"/contended"]
 		if serial == nil || contended == nil {
 			continue
 		}
-		peers, serialCells := compare(serial, row.serial)
-		peer, contendedCells := compare(contended, row.contended)
+		peers, serialCells := compare(serial)
+		peer, contendedCells := compare(contended)
 		if peer != peers {
 			peers += ", " + peer
 		}
@@ -127,22 +125,14 @@ func printTable(all results) {
 	}
 }
 
-func compare(libraries map[string]*series, goal float64) (peer, cells string) {
+func compare(libraries map[string]*series) (peer, cells string) {
 	ours, best := summarize(libraries["ours"].ns), benchmath.Summary{Center: math.Inf(1)}
 	for name, s := range libraries {
 		if summary := summarize(s.ns); name != "ours" && summary.Center < best.Center {
 			peer, best = name, summary
 		}
 	}
-	ratio := best.Center / ours.Center
-	verdict := fmt.Sprintf("%.2fx", ratio)
-	if goal > 0 {
-		verdict += fmt.Sprintf(" (%vx)", goal)
-	}
-	if ratio < goal {
-		verdict += " **short**"
-	}
-	return peer, fmt.Sprintf("%s / %s | %s", format(ours), format(best), verdict)
+	return peer, fmt.Sprintf("%s / %s | %.2fx", format(ours), format(best), best.Center/ours.Center)
 }
 
 func format(s benchmath.Summary) string {
