@@ -10,7 +10,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"net/http"
-	"runtime"
+	"net/http/httptest"
 	"strconv"
 	"sync"
 	"testing"
@@ -21,7 +21,6 @@ import (
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/retryquota/retryquota/budget"
-	"github.com/retryquota/retryquota/internal/testheap"
 	"github.com/retryquota/retryquota/ratelimit"
 	"github.com/retryquota/retryquota/retry"
 	"github.com/retryquota/retryquota/retryhttp"
@@ -77,6 +76,7 @@ func workloads(ctx context.Context) (all []workload) {
 	}
 	quotaWorkloads(ctx, add)
 	retryWorkloads(ctx, add)
+	recoveryWorkloads(ctx, add)
 	httpWorkloads(ctx, add)
 	limiterWorkloads(ctx, add)
 	return all
@@ -204,6 +204,56 @@ func retryWorkloads(ctx context.Context, add addFunc) {
 	})
 }
 
+// recoveryWorkloads are calls with options of their own, and calls whose first attempts fail.
+func recoveryWorkloads(ctx context.Context, add addFunc) {
+	succeed := func(context.Context) (int, error) { return 1, nil }
+	add("With", anyAllocs, func() func(int) {
+		r := retry.NewStandard()
+		return func(int) { _, _ = retry.Do(ctx, r.With(func(o *retry.StandardOptions) { o.MaxAttempts = 5 }), succeed) }
+	})
+	for _, depth := range []int{1, 10} {
+		add(fmt.Sprint("Watch/depth=", depth), anyAllocs, func() func(int) {
+			r := retry.NewStandard(func(o *retry.StandardOptions) { o.MaxHint = 0 })
+			tooLong := retry.After(status(503), time.Second)
+			return func(int) {
+				watched := ctx
+				for range depth {
+					watched, _ = retry.Watch(watched)
+				}
+				_, _ = retry.Do(watched, r, func(context.Context) (int, error) { return 0, tooLong })
+			}
+		})
+	}
+	for _, v := range []struct {
+		name     string
+		err      error
+		failures int
+	}{
+		{"Transient", status(503), 1},
+		{"Conflict", retry.Mark(status(409), retry.Conflict), 1},
+		{"Progress/steps=10", retry.Progress(io.ErrUnexpectedEOF), 10},
+		{"Progress/steps=100", retry.Progress(io.ErrUnexpectedEOF), 100},
+	} {
+		add("Do/recover/"+v.name, anyAllocs, func() func(int) {
+			r := retry.NewStandard(func(o *retry.StandardOptions) { o.BaseDelay, o.RetryCost = 0, 0 })
+			return func(int) {
+				left := v.failures
+				_, _ = retry.Do(ctx, r, func(context.Context) (int, error) {
+					if left == 0 {
+						return 1, nil
+					}
+					left--
+					return 0, v.err
+				})
+			}
+		})
+	}
+	add("Do/answer/404", anyAllocs, func() func(int) {
+		r := retry.NewStandard()
+		return func(int) { _, _ = retry.Do(ctx, r, func(context.Context) (int, error) { return 0, status(404) }) }
+	})
+}
+
 // stub answers with one status, and allocates only for an error's body.
 type stub int
 
@@ -237,6 +287,20 @@ func httpWorkloads(ctx context.Context, add addFunc) {
 	}
 	add("HTTP/post", 9, over(200, http.MethodPost, make([]byte, 1<<20), 1))
 	add("HTTP/outage", anyAllocs, over(503, http.MethodGet, nil, 1))
+	add("HTTP/WithOptions", anyAllocs, func() func(int) {
+		transport := retryhttp.NewTransport(stub(200))
+		own := retryhttp.WithOptions(ctx, func(o *retry.StandardOptions) { o.MaxAttempts = 5 })
+		req := httptest.NewRequestWithContext(own, http.MethodGet, "https://example.com/", nil)
+		return func(int) { _, _ = transport.RoundTrip(req) }
+	})
+	add("HTTP/Check", anyAllocs, func() func(int) {
+		resp := &http.Response{StatusCode: http.StatusTooManyRequests, Header: http.Header{"X-Ratelimit-Remaining": {"0"}, "X-Ratelimit-Reset": {"30"}}}
+		return func(int) { _ = retryhttp.Check(resp) }
+	})
+	add("HTTP/Handler", anyAllocs, func() func(int) {
+		handler := retryhttp.Handler(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+		return func(int) { handler.ServeHTTP(new(httptest.ResponseRecorder), new(http.Request)) }
+	})
 	add("HTTP/RetryAfter", 1, func() func(int) {
 		header := http.Header{"Retry-After": {"120"}}
 		return func(int) { retryhttp.RetryAfter(header) }
@@ -283,103 +347,6 @@ func limiterWorkloads(ctx context.Context, add addFunc) {
 				_, _ = limiter.Allow(ctx, keys[i], 1)
 			}
 			return func(i int) { _, _ = limiter.Allow(ctx, keys[i%len(keys)], 1) }
-		})
-	}
-}
-
-// BenchmarkWaiters reports the time for each waiter, which must not grow with their number.
-func BenchmarkWaiters(b *testing.B) {
-	for _, n := range []int{1000, 10_000, 100_000} {
-		b.Run(fmt.Sprint("n=", n), func(b *testing.B) {
-			for b.Loop() {
-				quota := ratelimit.NewElastic(func(o *ratelimit.ElasticOptions) { o.Trickle, o.MaxWait = 0, time.Hour })
-				_, _ = quota.GetToken(b.Context(), 500)
-				var started, served sync.WaitGroup
-				started.Add(n)
-				for range n {
-					served.Go(func() {
-						started.Done()
-						_, _ = quota.GetToken(b.Context(), 5)
-					})
-				}
-				started.Wait()
-				for range n {
-					_ = quota.AddTokens(5)
-				}
-				served.Wait()
-			}
-			b.ReportMetric(float64(b.Elapsed())/float64(b.N*n), "ns/waiter")
-		})
-	}
-}
-
-// BenchmarkHeld reports the time and memory for each held call, which must not grow with their number.
-func BenchmarkHeld(b *testing.B) {
-	for _, n := range []int{1000, 10_000, 100_000} {
-		b.Run(fmt.Sprint("n=", n), func(b *testing.B) {
-			var heap int64
-			for b.Loop() {
-				r := retry.NewStandard(func(o *retry.StandardOptions) {
-					o.RateLimiter, o.Backoff, o.MaxHold = ratelimit.None, noticeableBackoff{}, time.Hour
-				})
-				b.StopTimer()
-				for range 20 {
-					call := r.Begin(b.Context())
-					_ = call.Final(status(503))
-				}
-				time.Sleep(50 * time.Millisecond) // the dependency is now down
-				before := testheap.Live()
-				b.StartTimer()
-
-				var decided, done sync.WaitGroup
-				decided.Add(n)
-				for range n {
-					done.Go(func() {
-						call := r.Begin(b.Context())
-						_, _ = call.Decide(status(503), retry.ReplaySafe)
-						decided.Done()
-						_ = call.Wait()
-					})
-				}
-				decided.Wait()
-				b.StopTimer()
-				time.Sleep(50 * time.Millisecond)
-				heap = testheap.Live() - before
-				b.StartTimer()
-				for range n {
-					_, _ = retry.Do(b.Context(), r, func(context.Context) (int, error) { return 1, nil })
-				}
-				done.Wait()
-			}
-			b.ReportMetric(float64(b.Elapsed())/float64(b.N*n), "ns/call")
-			b.ReportMetric(float64(heap)/float64(n), "heap-B/call")
-		})
-	}
-}
-
-// noticeableBackoff is the shortest backoff after which a retry can be held.
-type noticeableBackoff struct{}
-
-func (noticeableBackoff) BackoffDelay(int, error) (time.Duration, error) { return 1, nil }
-
-// BenchmarkKeyMemory reports the heap that a live key of a MemoryStore takes, when it has
-// been used in one bucket and in several.
-func BenchmarkKeyMemory(b *testing.B) {
-	const per = 20 * time.Second
-	for _, n := range []int{100_000, 1_000_000} {
-		b.Run(fmt.Sprint("keys=", n), func(b *testing.B) {
-			for b.Loop() {
-				before := testheap.Live()
-				limiter, _ := window.New(window.NewMemoryStore(), 100, per)
-				for _, unit := range []string{"B/new-key", "B/busy-key"} {
-					for i := range n {
-						_, _ = limiter.Allow(b.Context(), "user-"+strconv.Itoa(i), 1)
-					}
-					b.ReportMetric(float64(testheap.Live()-before)/float64(n), unit)
-					time.Sleep(per / 20) // into the next bucket
-				}
-				runtime.KeepAlive(limiter)
-			}
 		})
 	}
 }
