@@ -9,7 +9,9 @@ import (
 	"net/http"
 	"os"
 	"reflect"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 )
@@ -22,6 +24,10 @@ type network struct {
 
 // noteOp reads a failed operation of package net or crypto/tls.
 func (n *network) noteOp(e *net.OpError) {
+	switch e.Err.(type) {
+	case *net.AddrError, *net.ParseError, net.InvalidAddrError, net.UnknownNetworkError: // such as an invalid port
+		n.hopeless = true
+	}
 	switch e.Op {
 	case "remote error", "local error":
 		if isPassingAlert(e.Err) {
@@ -63,6 +69,31 @@ func (n *network) notePlain(err error, onConnection bool) {
 	case io.EOF, io.ErrClosedPipe:
 		n.broke = n.broke || onConnection
 	}
+	if status := tokenEndpointStatus(err); status != 0 {
+		passing := slices.Contains(passingStatuses[:], status)
+		n.broke, n.hopeless = n.broke || passing, n.hopeless || !passing
+	}
+}
+
+// passingStatuses are the answers of a token endpoint that are worth a retry.
+var passingStatuses = [...]int{
+	http.StatusRequestTimeout, http.StatusTooManyRequests, http.StatusInternalServerError,
+	http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout,
+}
+
+// tokenEndpointStatus returns the status in a *RetrieveError of golang.org/x/oauth2, or 0 for
+// any other error. It goes by names, since this module does not import that one.
+func tokenEndpointStatus(err error) int {
+	v := reflect.Indirect(reflect.ValueOf(err))
+	if v.Kind() != reflect.Struct || v.Type().Name() != "RetrieveError" {
+		return 0
+	}
+	if field, ok := v.Type().FieldByName("Response"); ok && len(field.Index) == 1 {
+		if resp, _ := v.Field(field.Index[0]).Interface().(*http.Response); resp != nil {
+			return resp.StatusCode
+		}
+	}
+	return 0
 }
 
 // faultByType reports whether the types and methods in the tree show a fault that may pass.
@@ -112,8 +143,19 @@ func saysBroken(text string) bool {
 	if strings.Contains(text, "stream error: stream ID ") { // HTTP/2
 		return !strings.Contains(text, "HTTP_1_1_REQUIRED") && !strings.Contains(text, "INADEQUATE_SECURITY")
 	}
+	if _, complaint, found := strings.Cut(text, "transport connection broken: malformed "); found {
+		return cutOff.MatchString(complaint)
+	}
+	if _, status, found := strings.Cut(text, "oauth2: cannot fetch token: "); found &&
+		slices.ContainsFunc(passingStatuses[:], func(code int) bool { return strings.HasPrefix(status, strconv.Itoa(code)) }) {
+		return true
+	}
 	return slices.ContainsFunc(brokenPhrases[:], func(phrase string) bool { return strings.Contains(text, phrase) })
 }
+
+// cutOff matches what net/http calls malformed in a response that ends in the middle of a line.
+// Anything else comes from a server that does not speak HTTP/1.
+var cutOff = regexp.MustCompile(`^(HTTP response "(H|HT|HTT|HTTP(/[\d.]*)?)?"|HTTP status code "\d{0,2}"|MIME header)`)
 
 var brokenPhrases = [...]string{
 	// Package net. Windows translates its messages, but not the names of its system calls.
@@ -122,9 +164,9 @@ var brokenPhrases = [...]string{
 	": network is down", ": host is down", ": software caused connection abort",
 	"connectex: ", "wsarecv: ", "wsasend: ",
 
-	// HTTP/1. A response that is cut off in the middle of a line is reported as malformed.
-	"transport connection broken: malformed ", "http: server closed idle connection",
-	"http: unexpected EOF reading trailer", "http: CloseIdleConnections called",
+	// HTTP/1. A trailer that is cut off is reported as too long.
+	"http: server closed idle connection", "http: CloseIdleConnections called",
+	"http: unexpected EOF reading trailer", "http: suspiciously long trailer",
 	"net/http: cannot rewind body after connection loss", "net/http: TLS handshake timeout",
 
 	// HTTP/2, in net/http and in golang.org/x/net.
