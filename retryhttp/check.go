@@ -14,7 +14,7 @@ const shouldRetryHeader = "X-Should-Retry"
 
 // Check is the default of [Options.Check]. It reads only the status and the headers.
 //
-//   - A 429, and a 403 whose headers ask for a wait, are [retry.Throttle].
+//   - A 429, and a 403 whose headers name a wait, even one that is over, are [retry.Throttle].
 //   - 408, 500, 502 to 504, 520 to 524 and 529 are [retry.Transient]. So is any other 4xx
 //     or 5xx with "true" in X-Should-Retry or Stripe-Should-Retry.
 //   - Any other 5xx is [retry.Fatal].
@@ -51,8 +51,7 @@ func isRetryableStatus(status int) bool {
 // isThrottle reports whether the server turned the request away for its rate.
 func isThrottle(resp *http.Response) bool {
 	if resp.StatusCode == http.StatusForbidden {
-		_, waits := RetryAfter(resp.Header)
-		return waits
+		return namesAWait(resp.Header) // a limit may be reset while the response is being made
 	}
 	return resp.StatusCode == http.StatusTooManyRequests
 }

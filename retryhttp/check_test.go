@@ -42,6 +42,9 @@ func TestDefaultCheck(t *testing.T) {
 			{[]int{403, 429}, headers("Retry-After", "0"), retry.Throttle, spent, spent},
 			{[]int{403}, headers("X-RateLimit-Remaining", "0", "X-RateLimit-Reset", fmt.Sprint(unixDate)), retry.Throttle, spent, spent},
 			{[]int{403}, headers("X-RateLimit-Remaining", "9", "X-RateLimit-Reset", fmt.Sprint(unixDate)), retry.Fatal, 0, 0},
+			{[]int{403}, headers("X-RateLimit-Remaining", "0", "X-RateLimit-Reset", fmt.Sprint(unixDate-1)), retry.Throttle, spent, spent},
+			{[]int{403}, headers("Retry-After", "Fri, 15 Jan 2027 07:59:59 GMT"), retry.Throttle, spent, spent},
+			{[]int{403}, headers("Retry-After", "never"), retry.Fatal, 0, 0},
 			{[]int{200, 404}, headers("Retry-After", "0"), retry.Fatal, 0, 0},
 			{[]int{409, 501}, headers("X-Should-Retry", "true"), retry.Transient, spent, unsafe},
 			{[]int{400}, headers("Stripe-Should-Retry", "True"), retry.Transient, spent, unsafe},
@@ -202,7 +205,7 @@ func TestCheckThatMisbehaves(t *testing.T) {
 }
 
 func TestAttemptTimeoutBoundsCheck(t *testing.T) {
-	bothProtocols(t, func(t *testing.T, serve serveFunc) {
+	bothProtocolsInFakeTime(t, func(t *testing.T, serve serveFunc) {
 		s := serve(func(n int, w http.ResponseWriter, r *http.Request) {
 			if n == 1 {
 				stall(w, r)
@@ -211,6 +214,30 @@ func TestAttemptTimeoutBoundsCheck(t *testing.T) {
 		got := s.checking(func(resp *http.Response) error { _, err := io.ReadAll(resp.Body); return err }).get()
 		if got.status != 200 || got.err != nil || !errors.Is(s.events[0].Err, context.DeadlineExceeded) {
 			t.Errorf("got %+v, after %v", got, s.events[0].Err)
+		}
+	})
+}
+
+func TestResponseOutlivesACheckThatTimesOut(t *testing.T) {
+	checks := map[string]func(*http.Response) error{
+		"returns the read's error": func(resp *http.Response) error { _, err := io.ReadAll(resp.Body); return err },
+		"falls back":               func(resp *http.Response) error { _, _ = io.ReadAll(resp.Body); return retryhttp.Check(resp) },
+	}
+	bothProtocolsInFakeTime(t, func(t *testing.T, serve serveFunc) {
+		for name, check := range checks {
+			for status, want := range map[int]int{200: 0, 429: 429, 503: 503} {
+				s := serve(func(_ int, w http.ResponseWriter, r *http.Request) {
+					w.WriteHeader(status)
+					_, _ = io.WriteString(w, "the start")
+					stall(w, r)
+					panic(http.ErrAbortHandler)
+				}, func(o *retry.StandardOptions) { o.MaxAttempts, o.AttemptTimeout = 2, time.Minute })
+				got := s.checking(check).get()
+				if got.status != want || reasonOf(got.err) != retry.AttemptsSpent || want != 0 && got.body != "the start" ||
+					!errors.Is(got.err, context.DeadlineExceeded) || errors.Is(got.err, context.Canceled) {
+					t.Errorf("Check %s, for a %d: got %+v", name, status, got)
+				}
+			}
 		}
 	})
 }

@@ -87,7 +87,9 @@ func isConnectError(err error) bool {
 	if errors.As(err, &op) && (op.Op == "dial" || op.Op == "proxyconnect" || op.Op == "socks connect") {
 		return true
 	}
-	return errors.As(err, new(*net.DNSError)) || strings.Contains(err.Error(), "net/http: TLS handshake timeout")
+	text := err.Error()
+	return errors.As(err, new(*net.DNSError)) || strings.Contains(text, "net/http: TLS handshake timeout") ||
+		strings.HasPrefix(text, "oauth2: ") // golang.org/x/oauth2 had no token to send the request with
 }
 
 // redirected reports whether the base got resp by following a redirect, in which case the

@@ -1,15 +1,20 @@
 package retryhttp_test
 
 import (
+	"bufio"
+	"bytes"
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/iotest"
 	"testing/synctest"
 	"time"
 
@@ -80,6 +85,57 @@ func TestStreamThatWasNotAskedForIsRetried(t *testing.T) {
 	})
 }
 
+// An HTTP/1 server that refuses a request and keeps the connection is sent the body all the same.
+func TestStreamIsKeptFromAServerThatHasRefusedIt(t *testing.T) {
+	const refusal = "HTTP/1.1 503 Busy\r\nContent-Length: "
+	for name, tt := range map[string]struct {
+		first    string
+		requests int64
+	}{
+		"without a body":                       {refusal + "0\r\n\r\n", 2},
+		"with a body":                          {refusal + "4\r\n\r\nbusy", 2},
+		"early hints, and no word on the body": {"HTTP/1.1 103 Early Hints\r\n\r\n", 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			var requests atomic.Int64
+			target := "http://" + listen(t, func(conn *net.TCPConn) {
+				req, err := http.ReadRequest(bufio.NewReader(conn))
+				if err != nil {
+					return
+				}
+				if requests.Add(1) == 1 {
+					_, _ = io.WriteString(conn, tt.first)
+				} else {
+					_, _ = io.WriteString(conn, "HTTP/1.1 100 Continue\r\n\r\n")
+				}
+				if body, err := io.ReadAll(req.Body); err == nil {
+					_, _ = fmt.Fprintf(conn, "HTTP/1.1 200 OK\r\n\r\n%s", body)
+				}
+			})
+			base := &http.Transport{ExpectContinueTimeout: 500 * time.Millisecond}
+			req, _ := http.NewRequestWithContext(t.Context(), "PUT", target, io.MultiReader(strings.NewReader("a stream")))
+			req.Header.Set("Expect", "100-continue")
+			got := send(&http.Client{Transport: retryhttp.NewTransport(base, quickly)}, req)
+			if got.body != "a stream" || requests.Load() != tt.requests {
+				t.Errorf("got %+v after %d requests", got, requests.Load())
+			}
+		})
+	}
+}
+
+func TestStreamFollowsContinueAtOnce(t *testing.T) {
+	bothProtocolsInFakeTime(t, func(t *testing.T, serve serveFunc) {
+		s, start := serve(verifying(t, []byte("a stream"), 1)), time.Now()
+		s.base.ExpectContinueTimeout = time.Minute
+		req := s.request("PUT", io.MultiReader(strings.NewReader("a stream")))
+		req.Header.Set("Expect", "100-continue")
+		if s.want(send(s.client, req), 200, 0, 1); time.Since(start) > 0 {
+			t.Errorf("it took %v", time.Since(start))
+		}
+	})
+}
+
 // The base begins to read the stream while the retryer is deciding.
 func TestUnreadStreamGoesToTheAttemptThatCounts(t *testing.T) {
 	for attempts := 1; attempts <= 2; attempts++ {
@@ -129,17 +185,89 @@ func TestHopelessErrorsComeBackAsTheyAre(t *testing.T) {
 	}
 }
 
-// In TLS 1.3 the rejection comes after the client's handshake. net/http now and then fails
-// a write first, and reports only that, so only a rejection that is seen can be final.
+// In TLS 1.3 the rejection comes after the client's handshake, and net/http often reports
+// only that it could not write.
 func TestRejectedCertificate(t *testing.T) {
 	bothProtocols(t, func(t *testing.T, serve serveFunc) {
 		s := serve(statuses(200), func(o *retry.StandardOptions) { o.MaxAttempts = 30 })
 		s.TLS.ClientAuth = tls.RequireAnyClientCert
-		got := s.get()
-		for i, e := range s.events {
-			if rejected := strings.Contains(e.Err.Error(), "certificate required"); rejected != (i == len(s.events)-1) || reasonOf(got.err) != 0 {
-				t.Errorf("attempt %d of %d: %v", i+1, len(s.events), e.Err)
+		upload := make([]byte, 1<<20)
+		for call := range 20 {
+			s.events = nil
+			err := send(s.client, s.request("PUT", bytes.NewReader(upload))).err
+			if !strings.Contains(fmt.Sprint(err), "certificate required") || reasonOf(err) != 0 || call > 0 && len(s.events) > 1 {
+				t.Fatalf("call %d: %v, after %d attempts", call, err, len(s.events))
 			}
+		}
+	})
+}
+
+func TestRejectionIsRememberedUntilItIsInDoubt(t *testing.T) {
+	rejected := &net.OpError{Op: "remote error", Err: tls.AlertError(116)}
+	broken := &net.OpError{Op: "write", Net: "tcp", Err: net.ErrClosed}
+	synctest.Test(t, func(t *testing.T) {
+		var next error
+		attempts := 0
+		client := &http.Client{Transport: retryhttp.NewTransport(roundTripFunc(func(*http.Request) (*http.Response, error) {
+			if attempts++; next != nil {
+				return nil, next
+			}
+			return &http.Response{StatusCode: 200}, nil
+		}), quickly)}
+		for i, step := range []struct {
+			after    time.Duration
+			err      error
+			attempts int
+		}{
+			{0, broken, 3}, {0, rejected, 1}, {0, broken, 1},
+			{0, &net.OpError{Op: "dial", Err: io.EOF}, 3}, // which cannot hide a rejection
+			{0, nil, 1}, {0, broken, 3},
+			{0, rejected, 1}, {59 * time.Second, broken, 1}, {time.Second, broken, 3},
+		} {
+			time.Sleep(step.after)
+			next, attempts = step.err, 0
+			if got := send(client, stubRequest(t.Context())); attempts != step.attempts || !errors.Is(got.err, step.err) {
+				t.Errorf("step %d: %v, after %d attempts", i, got.err, attempts)
+			}
+		}
+	})
+}
+
+// RetrieveError has the shape of the error of that name in golang.org/x/oauth2.
+type RetrieveError struct{ Response *http.Response }
+
+func (*RetrieveError) Error() string { return `oauth2: "some_code" "connection reset"` }
+
+func TestTokenEndpointThatFails(t *testing.T) {
+	for status, want := range map[int]int{400: 1, 401: 1, 429: 3, 500: 3, 501: 1, 503: 3} {
+		for _, failure := range []error{
+			&RetrieveError{&http.Response{StatusCode: status}},
+			fmt.Errorf("oauth2: cannot fetch token: %d Status\nResponse: ", status),
+		} {
+			for _, method := range []string{"GET", "POST"} {
+				attempts := 0
+				req, _ := http.NewRequestWithContext(t.Context(), method, "http://a.test", nil)
+				got := send(&http.Client{Transport: retryhttp.NewTransport(roundTripFunc(func(*http.Request) (*http.Response, error) {
+					attempts++
+					return nil, failure
+				}), quickly)}, req)
+				if attempts != want || !errors.Is(got.err, failure) {
+					t.Errorf("%s, %T with a %d: %d attempts", method, failure, status, attempts)
+				}
+			}
+		}
+	}
+}
+
+func TestDoDoesNotResendABodyThatFailed(t *testing.T) {
+	bothProtocols(t, func(t *testing.T, serve serveFunc) {
+		s, calls := serve(statuses(200)), 0
+		_, err := retry.Do(t.Context(), retry.NewStandard(noBackoff), func(context.Context) (int, error) {
+			calls++
+			return 0, send(s.client, s.request("POST", io.MultiReader(strings.NewReader("half"), iotest.ErrReader(io.ErrUnexpectedEOF)))).err
+		})
+		if calls != 1 || !errors.Is(err, io.ErrUnexpectedEOF) {
+			t.Errorf("%v after %d calls", err, calls)
 		}
 	})
 }

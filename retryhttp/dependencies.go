@@ -41,6 +41,7 @@ type dependency struct {
 	once    sync.Once
 	retryer *retry.Standard
 	reused  atomic.Bool // since the last eviction
+	alerts  alertMemory
 
 	mu       sync.Mutex
 	failures float64 // as of failedAt; halves with each failureHalfLife

@@ -168,16 +168,24 @@ var faults = map[string]struct {
 	fault fault
 	want  verdict
 }{
-	"refused":              {func(*testing.T, *http.Transport) string { return "http://" + closedPort() }, unsent},
-	"reset":                {direct("http", reset), broken},
-	"closed":               {direct("http", replying("")), broken},
-	"cut in the status":    {direct("http", replying("HTTP/1.1 2")), broken},
-	"cut in a header":      {direct("http", replying("HTTP/1.1 200 OK\r\nConte")), broken},
-	"cut after a header":   {direct("http", replying("HTTP/1.1 200 OK\r\nA: b\r\n")), broken},
-	"cut in the body":      {direct("http", replying("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nabc")), bodyCut},
-	"cut in a chunk":       {direct("http", replying("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n9\r\nabc")), bodyCut},
-	"cut before a trailer": {direct("http", replying("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n")), bodyCut},
-	"silent":               {direct("http", drain).with(func(b *http.Transport) { b.ResponseHeaderTimeout = brief }), broken},
+	"refused":               {func(*testing.T, *http.Transport) string { return "http://" + closedPort() }, unsent},
+	"reset":                 {direct("http", reset), broken},
+	"closed":                {direct("http", replying("")), broken},
+	"cut in the status":     {direct("http", replying("HTTP/1.1 2")), broken},
+	"cut in a header":       {direct("http", replying("HTTP/1.1 200 OK\r\nConte")), broken},
+	"cut after a header":    {direct("http", replying("HTTP/1.1 200 OK\r\nA: b\r\n")), broken},
+	"cut in the body":       {direct("http", replying("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nabc")), bodyCut},
+	"cut in a chunk":        {direct("http", replying("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n9\r\nabc")), bodyCut},
+	"cut before a trailer":  {direct("http", replying("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n")), bodyCut},
+	"cut in a trailer":      {direct("http", replying("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n0\r\nSum: 1")), bodyCut},
+	"cut in the version":    {direct("http", replying("HTTP/1.")), broken},
+	"cut after the version": {direct("http", replying("HTTP/1.1 ")), broken},
+	"invalid port":          {func(*testing.T, *http.Transport) string { return "http://127.0.0.1:99999" }, hopeless},
+	"SSH":                   {direct("http", replying("SSH-2.0-OpenSSH_9.2\r\n")), hopeless},
+	"SSH with a comment":    {direct("http", replying("SSH-2.0-OpenSSH_9.2p1 Debian-2\r\n")), hopeless},
+	"SMTP":                  {direct("http", replying("220 250 ready\r\n")), hopeless},
+	"HTTP2 to HTTP1":        {direct("http", replying(string(frame(frameSettings, 0)))), hopeless},
+	"silent":                {direct("http", drain).with(func(b *http.Transport) { b.ResponseHeaderTimeout = brief }), broken},
 
 	"TLS reset":   {direct("https", reset), unsent},
 	"TLS closed":  {direct("https", func(c *net.TCPConn) { _ = c.CloseWrite(); drain(c) }), unsent},
@@ -246,17 +254,45 @@ func TestNetworkFaults(t *testing.T) {
 
 			for kind, base := range map[string]http.RoundTripper{"directly": base, "behind a wrapper": roundTripFunc(base.RoundTrip)} {
 				for method, retried := range map[string]bool{"PUT": tt.want == broken || tt.want == unsent, "POST": tt.want == unsent} {
-					attempts := 0
-					got := send(&http.Client{Transport: retryhttp.NewTransport(base, quickly, func(o *retryhttp.Options) {
-						o.Admit = func(*http.Request) error { attempts++; return nil }
-					})}, request(method))
-					if got.err == nil || attempts != map[bool]int{false: 1, true: 3}[retried] {
-						t.Errorf("%s %s: %d attempts, and %v", method, kind, attempts, got.err)
+					if attempts, err := countAttempts(base, request(method)); err == nil || attempts != map[bool]int{false: 1, true: 3}[retried] {
+						t.Errorf("%s %s: %d attempts, and %v", method, kind, attempts, err)
 					}
 				}
 			}
 		})
 	}
+}
+
+// net/http reports only the wording of a proxy's answer to CONNECT, and not its status.
+func TestProxyWithItsOwnWording(t *testing.T) {
+	for answer, want := range map[string]int{
+		"500 Unable to connect": 3, "502 Proxy Error": 3, "503 no healthy upstream": 3, "503 ": 3, "503": 3,
+		"403 Forbidden": 1, "403 Access denied": 1, "403 Blocked by policy": 1, "407 authenticationrequired": 1,
+		"404 Not Found": 1, "501 Not Implemented": 1, "is not HTTP": 1,
+	} {
+		for _, exact := range []bool{false, true} {
+			base := new(http.Transport)
+			if exact { // as the docs advise
+				base.OnProxyConnectResponse = func(_ context.Context, _ *url.URL, _ *http.Request, resp *http.Response) error {
+					return retryhttp.Check(resp)
+				}
+			}
+			target := proxied("http", replying("HTTP/1.1 "+answer+"\r\n\r\n"))(t, base)
+			for _, method := range []string{"GET", "POST"} {
+				req, _ := http.NewRequestWithContext(t.Context(), method, target, nil)
+				if attempts, err := countAttempts(base, req); attempts != want {
+					t.Errorf("%s, answered %q: %d attempts, and %v", method, answer, attempts, err)
+				}
+			}
+		}
+	}
+}
+
+func countAttempts(base http.RoundTripper, req *http.Request) (attempts int, err error) {
+	got := send(&http.Client{Transport: retryhttp.NewTransport(base, quickly, func(o *retryhttp.Options) {
+		o.Admit = func(*http.Request) error { attempts++; return nil }
+	})}, req)
+	return attempts, got.err
 }
 
 func quickly(o *retryhttp.Options) {

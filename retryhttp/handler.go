@@ -3,32 +3,43 @@ package retryhttp
 import (
 	"io"
 	"net/http"
-
-	"github.com/retryquota/retryquota/retry"
+	"strings"
 )
 
 // Handler returns a handler that tells its clients not to retry what next has already
 // retried in vain, so that retries do not multiply along a chain of services.
 //
-// If next answers with a 5xx after a call under the request's context has given up (see
-// [retry.Watch]), the response gets the header "X-Should-Retry: false". It does not if
-// next has set that header, or a wait that [RetryAfter] reads. Nothing else changes.
+// If a call under the request's context has given up (see [retry.Watch]), and next answers
+// with a 5xx or anything else that [Check] rejects, such as a 429, the response gets the header
+// "X-Should-Retry: false". It does not if next has set that header, or a wait that [RetryAfter]
+// reads, of its own accord: a value that it only passes on from a response at which a
+// [Transport] gave up does not count. Nothing else changes.
 func Handler(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		ctx, gaveUp := retry.Watch(r.Context())
-		watched := r.WithContext(ctx)
-		defer func() {
-			// Outer middleware reads the route from r, and the server removes r's uploaded files.
-			r.Pattern, r.MultipartForm = watched.Pattern, watched.MultipartForm
-		}()
-		next.ServeHTTP(newWatchingWriter(w, gaveUp), watched)
+		watcher := watch(r.Context())
+		watched := r.WithContext(watcher)
+		defer copyBack(r, watched)
+		next.ServeHTTP(newWatchingWriter(w, watcher), watched)
 	})
+}
+
+// copyBack gives r what routing and parsing have added to its copy. Outer middleware reads
+// that from r, and the server removes r's uploaded files. Assigning the whole request would
+// race with middleware that reads r while the handler runs.
+func copyBack(r, watched *http.Request) {
+	r.Pattern, r.Form, r.PostForm, r.MultipartForm = watched.Pattern, watched.Form, watched.PostForm, watched.MultipartForm
+	for _, rest, found := strings.Cut(r.Pattern, "{"); found; _, rest, found = strings.Cut(rest, "{") {
+		name := rest[:max(strings.IndexAny(rest, "}.:"), 0)] // of {name}, {name...} or a router's {name:regexp}
+		if value := watched.PathValue(name); value != r.PathValue(name) {
+			r.SetPathValue(name, value)
+		}
+	}
 }
 
 // newWatchingWriter returns a writer that can flush and hijack only if w can, since
 // handlers find that out by a type assertion.
-func newWatchingWriter(w http.ResponseWriter, gaveUp func() bool) http.ResponseWriter {
-	watching := &watchingWriter{w, gaveUp}
+func newWatchingWriter(w http.ResponseWriter, watcher *watcher) http.ResponseWriter {
+	watching := &watchingWriter{w, watcher}
 	flusher, flushes := w.(http.Flusher)
 	hijacker, hijacks := w.(http.Hijacker)
 	switch {
@@ -52,24 +63,18 @@ func newWatchingWriter(w http.ResponseWriter, gaveUp func() bool) http.ResponseW
 	return watching
 }
 
-// A watchingWriter adds the header in WriteHeader, the only way to send a 5xx. Its other
+// A watchingWriter adds the header in WriteHeader, the only way to send an error. Its other
 // methods keep the optional ones of net/http's writers within reach.
 type watchingWriter struct {
 	http.ResponseWriter
-	gaveUp func() bool
+	watcher *watcher
 }
 
 func (w *watchingWriter) WriteHeader(status int) {
-	if status >= http.StatusInternalServerError && w.gaveUp() && !hasAdvice(w.Header()) {
+	if w.watcher.refusesRetry(status, w.Header()) {
 		w.Header().Set(shouldRetryHeader, "false")
 	}
 	w.ResponseWriter.WriteHeader(status)
-}
-
-func hasAdvice(h http.Header) bool {
-	_, set := h[shouldRetryHeader]
-	_, waits := RetryAfter(h)
-	return set || waits
 }
 
 // Unwrap serves http.ResponseController.

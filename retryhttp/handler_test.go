@@ -4,13 +4,16 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"mime/multipart"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httptrace"
+	"net/http/httputil"
 	"net/textproto"
+	"net/url"
 	"os"
 	"strings"
 	"testing"
@@ -42,7 +45,10 @@ func TestHandlerSignals(t *testing.T) {
 			{"any 5xx", true, 501, nil, "false"},
 			{"a fault of its own", false, 503, nil, ""},
 			{"a fallback that worked", true, 200, nil, ""},
-			{"a 4xx", true, 429, nil, ""},
+			{"a 4xx that is not retried", true, 404, nil, ""},
+			{"a 4xx that is", true, 429, nil, "false"},
+			{"a throttle of its own", false, 429, nil, ""},
+			{"a throttle with its own wait", true, 429, headers("Retry-After", "1"), ""},
 			{"the handler's own word", true, 503, headers("X-Should-Retry", "true"), "true"},
 			{"the handler's own wait", true, 503, headers("Retry-After", "0"), ""},
 			{"a wait in milliseconds", true, 503, headers("Retry-After-Ms", "5"), ""},
@@ -77,6 +83,52 @@ func TestOnlyTheTierNextToTheFaultRetries(t *testing.T) {
 		top.want(got, 503, retry.ServerRefused, 1)
 		bottom.want(got, 503, retry.ServerRefused, 3)
 	})
+}
+
+func TestProxiesDoNotMultiplyRetries(t *testing.T) {
+	bothProtocols(t, func(t *testing.T, serve serveFunc) {
+		for _, tt := range []struct {
+			status int
+			header http.Header
+		}{
+			{503, headers("Retry-After", "0")}, {503, headers("Retry-After-Ms", "1")}, {408, nil}, {429, nil}, {429, headers("Retry-After", "0")},
+			{503, headers("X-Should-Retry", "true")}, {409, headers("X-Should-Retry", "true")}, {409, headers("Stripe-Should-Retry", "true")},
+			{403, headers("X-RateLimit-Remaining", "0", "X-RateLimit-Reset", fmt.Sprint(unixDate))},
+		} {
+			bottom := serve(answering(tt.status, tt.header, ""))
+			got := serve(watched(proxyTo(serve(watched(proxyTo(bottom).ServeHTTP))).ServeHTTP)).get()
+			if got.status != tt.status || got.header.Get("X-Should-Retry") != "false" || bottom.requests.Load() != 3 {
+				t.Errorf("%+v: got %+v after %d requests", tt, got, bottom.requests.Load())
+			}
+			for name := range tt.header {
+				if name != "X-Should-Retry" && got.header.Get(name) != tt.header.Get(name) {
+					t.Errorf("%v arrived as %v", tt.header, got.header)
+				}
+			}
+		}
+
+		bottom := serve(answering(503, headers("Retry-After", "0"), ""))
+		proxy := proxyTo(bottom)
+		proxy.ModifyResponse = func(resp *http.Response) error { resp.Header.Set("Retry-After-Ms", "1"); return nil }
+		bottom.want(serve(watched(proxy.ServeHTTP)).get(), 503, retry.AttemptsSpent, 9) // that wait is the proxy's own
+	})
+}
+
+func proxyTo(s *site) *httputil.ReverseProxy {
+	target, _ := url.Parse(s.URL)
+	return &httputil.ReverseProxy{Transport: s.client.Transport, Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(target) }}
+}
+
+func TestOuterMiddlewareSeesTheRouteAndTheForm(t *testing.T) {
+	mux := http.NewServeMux()
+	mux.HandleFunc("POST /items/{id}/{rest...}", func(_ http.ResponseWriter, r *http.Request) { _ = r.ParseForm() })
+	r := httptest.NewRequest("POST", "/items/7/a/b?q=1", strings.NewReader("p=2"))
+	r.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+	retryhttp.Handler(mux).ServeHTTP(httptest.NewRecorder(), r)
+	got := fmt.Sprintln(r.Pattern, r.PathValue("id"), r.PathValue("rest"), r.Form, r.PostForm)
+	if got != "POST /items/{id}/{rest...} 7 a/b map[p:[2] q:[1]] map[p:[2]]\n" {
+		t.Error(got)
+	}
 }
 
 func TestHandlerStreams(t *testing.T) {

@@ -1,17 +1,18 @@
 package retryhttp
 
 import (
+	"context"
 	"errors"
 	"io"
-	"net/http"
+	"net/http/httptrace"
 	"sync"
+	"time"
 )
 
 // A lease is one attempt's access to a body. A transport may go on reading after
 // it has returned a response, and would steal bytes from the next attempt, so the
 // lease is withdrawn before the body is rewound.
 type lease struct {
-	req      http.Request // the attempt's
 	body     io.ReadCloser
 	seekable bool
 
@@ -23,13 +24,18 @@ type lease struct {
 	reading bool
 	idle    chan struct{} // if set, closed when the current Read returns
 	paused  chan struct{} // if set, a Read waits until it is closed
+	lapse   *time.Timer   // if set, the pause is provisional, and this ends it
 }
+
+// continuePatience is how long a stream is kept from a server that has answered without asking for it.
+const continuePatience = time.Second
 
 var errLeaseOver = errors.New("retryhttp: read of a request body whose attempt is over")
 
 func (l *lease) Read(b []byte) (int, error) {
 	l.mu.Lock()
-	if paused := l.paused; paused != nil {
+	for l.paused != nil {
+		paused := l.paused
 		l.mu.Unlock()
 		<-paused
 		l.mu.Lock()
@@ -58,8 +64,53 @@ func (l *lease) Close() error {
 	return l.update(func() { l.done = true })
 }
 
+// awaitContinue returns a context that pauses an unread stream from the first byte of an answer,
+// unless that is 100 Continue. Over HTTP/1, net/http sends the body even after a refusal, before
+// the retryer has heard of it. The pause lapses, since the server may be waiting for the body.
+func (l *lease) awaitContinue(ctx context.Context) context.Context {
+	proceed := func() {
+		_ = l.update(func() {
+			if l.lapse != nil {
+				l.resume()
+			}
+		})
+	}
+	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		GotFirstResponseByte: func() {
+			_ = l.update(func() {
+				if l.keep && !l.done && l.paused == nil {
+					l.paused, l.lapse = make(chan struct{}), time.AfterFunc(continuePatience, proceed)
+				}
+			})
+		},
+		Got100Continue: proceed,
+	})
+}
+
+// pauseUnread reports whether the attempt has yet to read from a stream. If so, it cannot
+// begin until resume is called: the stream is needed whole for a retry, but without one it
+// must go on to a server that answered early.
+func (l *lease) pauseUnread() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.stopLapse()
+	if l.keep && l.paused == nil {
+		l.paused = make(chan struct{})
+	}
+	return l.keep
+}
+
+// stopLapse makes a provisional pause last. The caller holds mu.
+func (l *lease) stopLapse() {
+	if l.lapse != nil {
+		l.lapse.Stop()
+		l.lapse = nil
+	}
+}
+
 // resume lets paused reads go on. The caller holds mu.
 func (l *lease) resume() {
+	l.stopLapse()
 	if l.paused != nil {
 		close(l.paused)
 		l.paused = nil

@@ -2,6 +2,7 @@ package retryhttp
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"io"
 	"net/http"
@@ -22,12 +23,12 @@ type payload struct {
 
 func (p *payload) empty() bool { return p.req.Body == nil || p.req.Body == http.NoBody }
 
-// next returns the request for the next attempt.
-func (p *payload) next() (*http.Request, error) {
+// next returns the body for the next attempt.
+func (p *payload) next() (io.ReadCloser, error) {
 	first := !p.sent
 	p.sent = true
 	if p.empty() {
-		return p.req, nil
+		return p.req.Body, nil
 	}
 	body, shared := p.req.Body, p.req.GetBody == nil
 	if !first {
@@ -45,16 +46,36 @@ func (p *payload) next() (*http.Request, error) {
 	// net/http sends an in-memory body in the same packet as the headers, but only
 	// if it is not wrapped. Such a body cannot fail, so it needs no lease.
 	if !shared && inMemory(body) {
-		if first {
-			return p.req, nil
-		}
-		req := *p.req
-		req.Body = body
-		return &req, nil
+		return withOwnPosition(body), nil
 	}
-	p.lease = &lease{req: *p.req, body: body, keep: shared, seekable: p.seeker != nil}
-	p.lease.req.Body = p.lease
-	return &p.lease.req, nil
+	p.lease = &lease{body: body, keep: shared, seekable: p.seeker != nil}
+	return p.lease, nil
+}
+
+// request returns the copy of the request that an attempt sends, with body from next.
+func (p *payload) request(ctx context.Context, body io.ReadCloser) *http.Request {
+	if !p.rewindable() && strings.Contains(strings.ToLower(p.req.Header.Get("Expect")), "100-continue") {
+		ctx = p.lease.awaitContinue(ctx)
+	}
+	req := p.req.WithContext(ctx)
+	req.Body = body
+	if getBody := req.GetBody; getBody != nil { // net/http calls it when it resends by itself
+		req.GetBody = func() (io.ReadCloser, error) {
+			body, err := getBody()
+			return withOwnPosition(body), err
+		}
+	}
+	return req
+}
+
+// sendThrough is base.RoundTrip, but closes the body if req's context ends meanwhile. Over HTTP/1,
+// net/http would wait for a Read that has stalled, as a pipe's may, whatever the context says.
+func (p *payload) sendThrough(base http.RoundTripper, req *http.Request) (*http.Response, error) {
+	if l := p.lease; l != nil {
+		stop := context.AfterFunc(req.Context(), func() { _ = l.Close() })
+		defer stop()
+	}
+	return base.RoundTrip(req)
 }
 
 func (p *payload) rewind() (io.ReadCloser, error) {
@@ -85,19 +106,6 @@ func (p *payload) rewind() (io.ReadCloser, error) {
 
 func (p *payload) rewindable() bool {
 	return p.empty() || p.req.GetBody != nil || p.seeker != nil
-}
-
-// pauseUnread reports whether the attempt has yet to read from a stream. If so, it cannot
-// begin until withdraw or close is called: the stream is needed whole for a retry, but
-// without one it must go on to a server that answered early.
-func (p *payload) pauseUnread() bool {
-	l := p.lease
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.keep {
-		l.paused = make(chan struct{})
-	}
-	return l.keep
 }
 
 // withdraw takes the body away from an attempt that is to be retried.
@@ -154,4 +162,18 @@ func inMemory(body io.ReadCloser) bool {
 		return true
 	}
 	return body == nil || body == http.NoBody
+}
+
+// withOwnPosition returns a second reader of an in-memory body's bytes, and any other body as
+// it is. GetBody can then rewind the first while an earlier attempt is still being sent.
+func withOwnPosition(body io.ReadCloser) io.ReadCloser {
+	switch r := unwrap(body).(type) {
+	case *bytes.Reader:
+		second := *r
+		return io.NopCloser(&second)
+	case *strings.Reader:
+		second := *r
+		return io.NopCloser(&second)
+	}
+	return body
 }

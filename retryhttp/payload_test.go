@@ -2,7 +2,9 @@ package retryhttp_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"io"
@@ -18,6 +20,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/retryquota/retryquota/ratelimit"
 	"github.com/retryquota/retryquota/retry"
 	"github.com/retryquota/retryquota/retryhttp"
 )
@@ -140,7 +143,7 @@ func TestPipeIsSentOnce(t *testing.T) {
 func TestEarlyAnswerDoesNotCorruptTheRetry(t *testing.T) {
 	data := noise(8 << 20)
 	bothProtocols(t, func(t *testing.T, serve serveFunc) {
-		for i := range 6 {
+		for i := range 4 {
 			verify := verifying(t, data, 0)
 			s := serve(func(n int, w http.ResponseWriter, r *http.Request) {
 				if n > 1 {
@@ -155,9 +158,10 @@ func TestEarlyAnswerDoesNotCorruptTheRetry(t *testing.T) {
 				_ = control.Flush()
 				_, _ = io.Copy(io.Discard, r.Body)
 			})
-			shared := io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))
+			section := io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))
+			shared := []io.ReadSeeker{section, section, bytes.NewReader(data), strings.NewReader(string(data))}[i]
 			req := s.request("PUT", shared)
-			if i%2 == 1 { // a GetBody that rewinds the one reader, as many do
+			if i > 0 { // a GetBody that rewinds the one reader, as many do
 				req.GetBody = func() (io.ReadCloser, error) {
 					_, err := shared.Seek(0, io.SeekStart)
 					return io.NopCloser(shared), err
@@ -166,6 +170,57 @@ func TestEarlyAnswerDoesNotCorruptTheRetry(t *testing.T) {
 			s.want(send(s.client, req), 200, 0, 2)
 		}
 	})
+}
+
+// The first attempt goes on reading after the second has begun.
+func TestAttemptsDoNotShareAReaderInMemory(t *testing.T) {
+	for _, shared := range []io.ReadSeeker{bytes.NewReader([]byte("payload")), strings.NewReader("payload")} {
+		var bodies []io.Reader
+		req, _ := http.NewRequestWithContext(t.Context(), "PUT", "http://a.test", shared)
+		req.GetBody = func() (io.ReadCloser, error) {
+			_, err := shared.Seek(0, io.SeekStart)
+			return io.NopCloser(shared), err
+		}
+		_, _ = countAttempts(roundTripFunc(func(r *http.Request) (*http.Response, error) {
+			resent, err := r.GetBody() // as net/http does when a connection turns out to be dead
+			bodies = append(bodies, r.Body, resent)
+			return &http.Response{StatusCode: 503}, err
+		}), req)
+		for i, body := range bodies {
+			if got, _ := io.ReadAll(body); string(got) != "payload" || len(bodies) != 6 {
+				t.Errorf("%T: body %d of %d holds %q", shared, i, len(bodies), got)
+			}
+		}
+	}
+}
+
+type endlessFile struct{ io.Seeker }
+
+func (endlessFile) Read(p []byte) (int, error) { time.Sleep(time.Millisecond); return len(p), nil }
+
+func TestErrorBodyIsKeptDuringAnUpload(t *testing.T) {
+	bothProtocolsInFakeTime(t, func(t *testing.T, serve serveFunc) {
+		s := serve(func(_ int, w http.ResponseWriter, r *http.Request) {
+			control := http.NewResponseController(w)
+			_ = control.EnableFullDuplex()
+			w.WriteHeader(503)
+			_ = control.Flush()
+			time.AfterFunc(0, func() { _, _ = io.CopyN(io.Discard, r.Body, 200<<10) })
+			time.Sleep(50 * time.Millisecond)
+			_, _ = io.WriteString(w, "busy")
+		}, func(o *retry.StandardOptions) { o.RateLimiter = refusingAfterAQueue{} })
+		got := send(s.client, s.request("PUT", endlessFile{strings.NewReader("")}))
+		if s.want(got, 503, retry.QuotaExceeded, 1); got.body != "busy" {
+			t.Errorf("got %q, and %v", got.body, got.err)
+		}
+	})
+}
+
+// refusingAfterAQueue makes a retry give up its connection, and then never lets it be sent.
+type refusingAfterAQueue struct{ retry.RateLimiter }
+
+func (refusingAfterAQueue) GetToken(ctx context.Context, _ uint) (func() error, error) {
+	return nil, cmp.Or(ratelimit.MayQueue(ctx), os.ErrDeadlineExceeded)
 }
 
 // gated is a seekable body whose reads wait for a signal.
@@ -226,6 +281,19 @@ func TestStalledBodyDoesNotHoldUpAFreshOne(t *testing.T) {
 		req.Body = io.NopCloser(stalled)
 		if got := send(client, req); got.status != 200 {
 			t.Errorf("got %+v", got)
+		}
+	})
+}
+
+func TestAttemptTimeoutEndsAStalledUpload(t *testing.T) {
+	bothProtocolsInFakeTime(t, func(t *testing.T, serve serveFunc) {
+		s := serve(statuses(200), func(o *retry.StandardOptions) { o.AttemptTimeout = time.Second })
+		r, w := io.Pipe()
+		defer time.AfterFunc(time.Hour, func() { _ = w.Close() }).Stop()
+		start := time.Now()
+		got := send(s.client, s.request("PUT", r))
+		if reasonOf(got.err) != retry.NotReplayable || !errors.Is(got.err, context.DeadlineExceeded) || time.Since(start) != time.Second {
+			t.Errorf("%v after %v", got.err, time.Since(start))
 		}
 	})
 }

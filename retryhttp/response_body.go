@@ -36,6 +36,7 @@ var (
 // kept and err are written only before RoundTrip returns, by its goroutine.
 type responseBody struct {
 	source io.ReadCloser
+	ctx    context.Context // the attempt's
 	cancel context.CancelFunc
 
 	kept bytes.Buffer
@@ -44,7 +45,7 @@ type responseBody struct {
 
 // adoptBody puts a responseBody into resp, and hands it the duty to call cancel. If resp
 // has no body that needs the context, it calls cancel and returns nil.
-func adoptBody(resp *http.Response, method string, cancel context.CancelFunc) *responseBody {
+func adoptBody(ctx context.Context, resp *http.Response, method string, cancel context.CancelFunc) *responseBody {
 	if resp.Body == nil { // as stubs often leave it
 		resp.Body = http.NoBody
 	}
@@ -55,7 +56,7 @@ func adoptBody(resp *http.Response, method string, cancel context.CancelFunc) *r
 		cancel()
 		return nil
 	}
-	b := &responseBody{source: resp.Body, cancel: cancel}
+	b := &responseBody{source: resp.Body, ctx: ctx, cancel: cancel}
 	resp.Body = b
 	return b
 }
@@ -67,9 +68,18 @@ func (b *responseBody) Read(p []byte) (int, error) {
 	case b.err != nil:
 		return 0, b.err
 	}
+	return b.readSource(p)
+}
+
+func (b *responseBody) readSource(p []byte) (int, error) {
 	n, err := b.source.Read(p)
-	if err == io.EOF { // net/http does not insist on a Close after this
+	switch {
+	case err == io.EOF: // net/http does not insist on a Close after this
 		b.cancel()
+	case errors.Is(err, context.Canceled): // which is all that HTTP/2 says of AttemptTimeout
+		if cause := context.Cause(b.ctx); errors.Is(cause, context.DeadlineExceeded) {
+			err = cause
+		}
 	}
 	return n, err
 }
@@ -85,13 +95,11 @@ func (b *responseBody) detach(limit time.Duration) {
 	if b.err == nil {
 		// Cancelling is the one safe way to interrupt a Read.
 		timer := time.AfterFunc(limit, b.cancel)
-		_, err := io.CopyN(&b.kept, b.source, int64(maxKept+1-b.kept.Len()))
+		_, err := io.Copy(io.Discard, (*preview)(b))
 		switch inTime := timer.Stop(); {
-		case err == nil:
+		case errors.Is(err, errPreviewLimit):
 			b.err = errTooLarge
-		case errors.Is(err, io.EOF), inTime:
-			b.err = err
-		default:
+		case err != nil && !inTime:
 			b.err = errTooSlow
 		}
 	}
@@ -126,12 +134,9 @@ func (b *preview) Read(p []byte) (int, error) {
 		return 0, errPreviewLimit
 	}
 	// The byte beyond the limit tells a body of exactly that size from a longer one.
-	n, err := b.source.Read(p[:min(len(p), maxKept+1-b.kept.Len())])
+	n, err := (*responseBody)(b).readSource(p[:min(len(p), maxKept+1-b.kept.Len())])
 	b.kept.Write(p[:n])
 	b.err = err
-	if err == io.EOF {
-		b.cancel()
-	}
 	return n, err
 }
 

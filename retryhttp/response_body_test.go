@@ -6,8 +6,6 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"strconv"
 	"strings"
 	"sync"
@@ -69,10 +67,7 @@ func TestSlowBodyWithATrailer(t *testing.T) {
 			w.Header().Set("Sum", "4")
 		}, func(o *retry.StandardOptions) { o.RetryCost = 300 }) // one retry, and then refusals
 		bodies := s.counting()
-		target, _ := url.Parse(s.URL)
-		proxy := httptest.NewServer(&httputil.ReverseProxy{
-			Transport: s.client.Transport, Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(target) },
-		})
+		proxy := httptest.NewServer(proxyTo(s))
 		for _, get := range []func() (*http.Response, error){
 			func() (*http.Response, error) { return s.client.Get(s.URL) },
 			func() (*http.Response, error) { return proxy.Client().Get(proxy.URL) },
@@ -282,7 +277,7 @@ func TestRequestOfAWrapperOutlivesTheBody(t *testing.T) {
 }
 
 func TestLateResponses(t *testing.T) {
-	for status, want := range map[int]struct{ status, attempts int }{200: {0, 3}, 400: {400, 1}, 503: {0, 3}} {
+	for status, want := range map[int]struct{ status, attempts int }{200: {0, 3}, 400: {400, 1}, 503: {503, 3}} {
 		synctest.Test(t, func(t *testing.T) {
 			var bodies []*countedBody
 			got := send(&http.Client{Transport: retryhttp.NewTransport(roundTripFunc(func(*http.Request) (*http.Response, error) {

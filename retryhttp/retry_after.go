@@ -1,6 +1,7 @@
 package retryhttp
 
 import (
+	"iter"
 	"math"
 	"net/http"
 	"strconv"
@@ -21,25 +22,47 @@ import (
 //
 // It returns false if each header is missing, malformed, negative or in the past.
 func RetryAfter(h http.Header) (time.Duration, bool) {
-	for _, header := range [...]struct {
-		name, remaining string
-		unit            time.Duration
-	}{
-		{"Retry-After-Ms", "", time.Millisecond},
-		{"X-Ms-Retry-After-Ms", "", time.Millisecond},
-		{"Retry-After", "", time.Second},
-		{"Ratelimit-Reset", "Ratelimit-Remaining", time.Second},
-		{"X-Ratelimit-Reset", "X-Ratelimit-Remaining", time.Second},
-	} {
-		value := strings.TrimSpace(h.Get(header.name))
-		if value == "" || header.remaining != "" && !isZero(h.Get(header.remaining)) {
-			continue
-		}
-		if wait, ok := parseWait(value, header.unit, h.Get("Date")); ok {
+	for wait := range waitsIn(h) {
+		if wait >= 0 {
 			return wait, true
 		}
 	}
 	return 0, false
+}
+
+// namesAWait reports whether h asks for a wait, even one that is over already.
+func namesAWait(h http.Header) bool {
+	for range waitsIn(h) {
+		return true
+	}
+	return false
+}
+
+// waitHeaders is in order of precedence.
+var waitHeaders = [...]struct {
+	name, remaining string
+	unit            time.Duration
+}{
+	{"Retry-After-Ms", "", time.Millisecond},
+	{"X-Ms-Retry-After-Ms", "", time.Millisecond},
+	{"Retry-After", "", time.Second},
+	{"Ratelimit-Reset", "Ratelimit-Remaining", time.Second},
+	{"X-Ratelimit-Reset", "X-Ratelimit-Remaining", time.Second},
+}
+
+// waitsIn yields each wait in h. One for a time that has passed is negative.
+func waitsIn(h http.Header) iter.Seq[time.Duration] {
+	return func(yield func(time.Duration) bool) {
+		for _, header := range &waitHeaders {
+			value := strings.TrimSpace(h.Get(header.name))
+			if value == "" || header.remaining != "" && !isZero(h.Get(header.remaining)) {
+				continue
+			}
+			if wait, ok := parseWait(value, header.unit, h.Get("Date")); ok && !yield(wait) {
+				return
+			}
+		}
+	}
 }
 
 // parseWait reads a number of units, a Unix time or a date. The last two are measured
@@ -51,25 +74,25 @@ func parseWait(value string, unit time.Duration, date string) (time.Duration, bo
 		if !ok {
 			return 0, false
 		}
-		return until(at, date)
+		return until(at, date), true
 	}
 	switch seconds := number * unit.Seconds(); {
 	case seconds <= 1e9:
 		return time.Duration(math.Round(number * float64(unit))), true
 	case seconds <= 1e12:
-		return until(time.UnixMilli(int64(math.Round(seconds*1000))), date)
+		return until(time.UnixMilli(int64(math.Round(seconds*1000))), date), true
 	case seconds <= 1e15:
-		return until(time.UnixMilli(int64(seconds)), date)
+		return until(time.UnixMilli(int64(seconds)), date), true
 	}
 	return math.MaxInt64, true
 }
 
-func until(at time.Time, date string) (time.Duration, bool) {
+func until(at time.Time, date string) time.Duration {
 	now, ok := parseDate(date)
 	if !ok {
 		now = time.Now()
 	}
-	return max(at.Sub(now), 0), !at.Before(now)
+	return at.Sub(now)
 }
 
 // parseNumber reads digits. The standards have whole numbers only, but some servers

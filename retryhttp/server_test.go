@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/retryquota/retryquota/ratelimit"
@@ -22,6 +23,7 @@ import (
 type site struct {
 	*httptest.Server
 	t               *testing.T
+	config          *http.Server
 	base            *http.Transport
 	client          *http.Client
 	retryer         *retry.Standard
@@ -48,26 +50,83 @@ func bothProtocols(t *testing.T, test func(*testing.T, serveFunc)) {
 	}
 }
 
+// bothProtocolsInFakeTime is bothProtocols under synctest, with connections in memory and no TLS.
+func bothProtocolsInFakeTime(t *testing.T, test func(*testing.T, serveFunc)) {
+	for name, http2 := range map[string]bool{"HTTP1": false, "HTTP2": true} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				test(t, func(h handler, optFns ...func(*retry.StandardOptions)) *site {
+					return newSiteInMemory(t, http2, h, optFns...)
+				})
+			})
+		})
+	}
+}
+
 func newSite(t *testing.T, http2 bool, h handler, optFns ...func(*retry.StandardOptions)) *site {
-	s := &site{t: t, quota: ratelimit.NewTokenRateLimit(500)}
-	s.Server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	s := unstartedSite(t, http2, h, optFns)
+	s.Server = httptest.NewUnstartedServer(nil)
+	s.Config, s.EnableHTTP2 = s.config, http2
+	s.StartTLS()
+	t.Cleanup(s.Close)
+	s.base = s.Client().Transport.(*http.Transport)
+	return s.over(s.base)
+}
+
+func newSiteInMemory(t *testing.T, http2 bool, h handler, optFns ...func(*retry.StandardOptions)) *site {
+	s, listener := unstartedSite(t, http2, h, optFns), make(pipeListener)
+	s.Server, s.config.Protocols = &httptest.Server{URL: "http://site.test"}, withoutTLS(http2)
+	s.base = &http.Transport{Protocols: withoutTLS(http2), DialContext: listener.dial}
+	go func() { _ = s.config.Serve(listener) }()
+	t.Cleanup(func() {
+		synctest.Wait()
+		_ = s.config.Close()
+		time.Sleep(time.Minute) // net/http lingers over some connections
+	})
+	return s.over(s.base)
+}
+
+func withoutTLS(http2 bool) *http.Protocols {
+	protocols := new(http.Protocols)
+	protocols.SetHTTP1(!http2)
+	protocols.SetUnencryptedHTTP2(http2)
+	return protocols
+}
+
+// A pipeListener accepts the connections that its dial makes.
+type pipeListener chan net.Conn
+
+func (l pipeListener) dial(context.Context, string, string) (net.Conn, error) {
+	client, server := net.Pipe()
+	l <- server
+	return client, nil
+}
+
+func (l pipeListener) Accept() (net.Conn, error) {
+	if conn, open := <-l; open {
+		return conn, nil
+	}
+	return nil, net.ErrClosed
+}
+
+func (l pipeListener) Close() error { close(l); return nil }
+func (pipeListener) Addr() net.Addr { return new(net.TCPAddr) }
+
+func unstartedSite(t *testing.T, http2 bool, h handler, optFns []func(*retry.StandardOptions)) *site {
+	s := &site{t: t, quota: ratelimit.NewTokenRateLimit(500), config: &http.Server{ErrorLog: log.New(io.Discard, "", 0)}}
+	s.config.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if (r.ProtoMajor == 2) != http2 {
 			t.Errorf("the request came by %s", r.Proto)
 		}
 		h(int(s.requests.Add(1)), w, r)
-	}))
-	s.EnableHTTP2, s.Config.ErrorLog = http2, log.New(io.Discard, "", 0)
-	s.Config.ConnState = func(_ net.Conn, state http.ConnState) {
+	})
+	s.config.ConnState = func(_ net.Conn, state http.ConnState) {
 		if state == http.StateNew {
 			s.conns.Add(1)
 		}
 	}
-	s.StartTLS()
-	t.Cleanup(s.Close)
-
-	s.base = s.Client().Transport.(*http.Transport)
 	s.retryer = retry.NewStandard(append([]func(*retry.StandardOptions){noBackoff, s.watch}, optFns...)...)
-	return s.over(s.base)
+	return s
 }
 
 // over gives s a new client, with the same retryer.

@@ -137,6 +137,7 @@ func TestHopelessRequestsGetOneAttempt(t *testing.T) {
 }
 
 func TestErrorBodiesDoNotBlock(t *testing.T) {
+	t.Parallel()
 	bothProtocols(t, func(t *testing.T, serve serveFunc) {
 		for name, write := range map[string]func(http.ResponseWriter, *http.Request){
 			"small":   func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "busy") },
@@ -310,7 +311,7 @@ func TestCloseIdleConnections(t *testing.T) {
 }
 
 func TestAttemptTimeoutBoundsOnlyTheHeaders(t *testing.T) {
-	bothProtocols(t, func(t *testing.T, serve serveFunc) {
+	bothProtocolsInFakeTime(t, func(t *testing.T, serve serveFunc) {
 		const timeout = 300 * time.Millisecond
 		s := serve(func(n int, w http.ResponseWriter, r *http.Request) {
 			if n == 1 {
