@@ -22,8 +22,15 @@ type lines struct {
 type line struct {
 	waiters queue.Queue[request]
 
-	room   uint      // what was left at the latest decision
-	roomAt time.Time // when the first waiter will fit, if it has been refused
+	room uint // what was left at the latest decision
+
+	// If the first waiter has been refused: when it can fit, and whether the fallback said so.
+	roomAt   time.Time
+	degraded bool
+}
+
+func (ln *line) refuseFirst(d Decision) {
+	ln.roomAt, ln.degraded = time.Now().Add(d.RetryAfter), d.Degraded
 }
 
 // A request is one call of Wait.
@@ -59,7 +66,7 @@ func (ls *lines) join(key string, cost uint, refusal Decision) place {
 	if ln == nil {
 		ln = new(line)
 		if refusal != (Decision{}) {
-			ln.roomAt = time.Now().Add(refusal.RetryAfter)
+			ln.refuseFirst(refusal)
 		}
 		if ls.byKey == nil {
 			ls.byKey = map[string]*line{}
@@ -76,14 +83,20 @@ func (p place) leave() {
 	defer p.lines.mu.Unlock()
 	wasFirst := p.line.waiters.First() == p.waiter
 	p.line.waiters.Leave(p.waiter)
-	if wasFirst {
-		p.passOn()
+	if !wasFirst {
+		return
 	}
+	// A refusal that has not run out holds for any cost that is no smaller. Otherwise waiters
+	// who cannot wait that long would learn it one by one, in a round trip each.
+	next := p.line.waiters.First()
+	if next == nil || next.Value.cost < p.waiter.Value.cost || time.Until(p.line.roomAt) <= 0 {
+		p.line.roomAt = time.Time{}
+	}
+	p.passOn()
 }
 
 // passOn wakes the new first waiter, or drops a line that is empty. The lock is held.
 func (p place) passOn() {
-	p.line.roomAt = time.Time{}
 	if next := p.line.waiters.First(); next != nil {
 		next.Wake()
 		return
@@ -98,6 +111,7 @@ func (p place) passOn() {
 type view struct {
 	admitted, first bool
 	refused         bool          // the store has refused the first waiter
+	degraded        bool          // that refusal was the fallback's
 	untilRoom       time.Duration // for the first waiter, and so at least for the others
 }
 
@@ -108,6 +122,7 @@ func (p place) look() view {
 		admitted:  p.waiter.Value.admitted,
 		first:     p.line.waiters.First() == p.waiter,
 		refused:   !p.line.roomAt.IsZero(),
+		degraded:  p.line.degraded,
 		untilRoom: max(time.Until(p.line.roomAt), 0),
 	}
 }
@@ -152,6 +167,6 @@ func (p place) settle(party []*waiter, d Decision) {
 		}
 		p.passOn()
 	case len(party) == 1:
-		p.line.roomAt = time.Now().Add(d.RetryAfter)
+		p.line.refuseFirst(d)
 	}
 }

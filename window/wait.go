@@ -9,6 +9,7 @@ import (
 	"github.com/retryquota/retryquota/internal/pause"
 	"github.com/retryquota/retryquota/internal/saturate"
 	"github.com/retryquota/retryquota/internal/toolate"
+	"github.com/retryquota/retryquota/storeguard"
 )
 
 // Wait takes cost from key's window when there is room. This Limiter's waiters for a key
@@ -53,7 +54,7 @@ func (l *Limiter) await(ctx context.Context, p place) error {
 			continue
 		}
 		if v.refused {
-			_ = pause.For(ctx, l.pauseFor(ctx, v.untilRoom, left)) // ask returns ctx's error
+			_ = pause.For(ctx, l.pauseFor(ctx, v, left)) // ask returns ctx's error
 		}
 		if err := l.ask(ctx, p); err != nil {
 			return notRetried(err, exhausted)
@@ -79,7 +80,11 @@ func (l *Limiter) ask(ctx context.Context, p place) error {
 
 // pauseFor returns how long the first waiter sleeps after a refusal. Polling less often
 // must not cost the call, so the pause stays within MaxWait and the deadline.
-func (l *Limiter) pauseFor(ctx context.Context, untilRoom, left time.Duration) time.Duration {
+func (l *Limiter) pauseFor(ctx context.Context, v view, left time.Duration) time.Duration {
+	untilRoom := v.untilRoom
+	if v.degraded { // the store may be back, with room, long before the fallback has any
+		untilRoom = min(untilRoom, storeguard.ProbeInterval)
+	}
 	wait := min(left, saturate.AddDuration(max(untilRoom, l.opts.PollInterval), pause.Jitter(l.opts.MaxJitter)))
 	if pause.Outlasts(ctx, wait) {
 		return untilRoom

@@ -215,3 +215,62 @@ func TestRefusalForADeadlineIsNotRetried(t *testing.T) {
 		})
 	}
 }
+
+func TestOneRefusalEndsAllWhoCannotWaitThatLong(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, l := distant(t, 10, time.Second)
+		mustWait(t, l, 10)
+		ctx, cancel := context.WithTimeout(t.Context(), 1900*time.Millisecond)
+		defer cancel()
+		var (
+			wg     sync.WaitGroup
+			served atomic.Int64
+		)
+		start := time.Now()
+		for range 200 {
+			wg.Go(func() {
+				var refusal budget.ExhaustedError
+				switch err := l.Wait(ctx, "key", 1); {
+				case err == nil:
+					served.Add(1)
+				case !errors.As(err, &refusal) || refusal.RetryAfter < 800*time.Millisecond:
+					t.Errorf("with room in about a second: %v", err)
+				}
+			})
+		}
+		wg.Wait()
+		if took := time.Since(start); served.Load() != 10 || took > 1300*time.Millisecond {
+			t.Errorf("%d were served, and the last of the others was told after %v", served.Load(), took)
+		}
+	})
+}
+
+func TestRefusalOfALargerCostHoldsNobodyUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, start := newLimiter(t, window.NewMemoryStore(), 10, time.Minute), time.Now()
+		mustWait(t, l, 9)
+		ctx, cancel := context.WithCancel(t.Context())
+		time.AfterFunc(time.Second, cancel)
+		go func() { _ = l.Wait(ctx, "key", 5) }()
+		synctest.Wait()
+		mustWait(t, l, 1)
+		if time.Since(start) != time.Second {
+			t.Errorf("waited %v behind a caller who left after 1s", time.Since(start))
+		}
+	})
+}
+
+func TestWaitersSeeTheStoreReturn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, l := newFaulty(t, 100, func(window.Request) error { return errBroken }, func(o *window.Options) {
+			o.FallbackLimit, o.MaxWait = 1, 2*time.Hour
+		})
+		start := time.Now()
+		time.AfterFunc(5*time.Second, func() { f.fault.Store(nil) })
+		mustWait(t, l, 1)
+		mustWait(t, l, 1)
+		if took := time.Since(start); took < 5*time.Second || took > 7*time.Second {
+			t.Errorf("waited %v, though the store had room and was back after 5s", took)
+		}
+	})
+}
