@@ -146,6 +146,14 @@ func TestDeadlineBehindOthersIsARefusal(t *testing.T) {
 	})
 }
 
+func TestDeadlineThatHasPassedIsNotRetried(t *testing.T) {
+	ctx, cancel := context.WithTimeout(t.Context(), 0)
+	defer cancel()
+	if err := empty(t, 10, 1, nil).Wait(ctx, 1); !errors.Is(err, context.DeadlineExceeded) || retry.Classify(err) != retry.Fatal {
+		t.Errorf("got %v, which is %v", err, retry.Classify(err))
+	}
+}
+
 func TestRefusalForADeadlineIsNotRetried(t *testing.T) {
 	for _, ahead := range []uint{0, 10} { // refused at once, or at the deadline behind another waiter
 		synctest.Test(t, func(t *testing.T) {

@@ -30,7 +30,10 @@ func (b *Budget) Wait(ctx context.Context, cost uint) error {
 	if cost > b.capacity {
 		return ErrTooCostly
 	}
-	if err := ctx.Err(); err != nil || cost == 0 {
+	switch err := ctx.Err(); {
+	case errors.Is(err, context.DeadlineExceeded):
+		return toolate.Error(nil)
+	case err != nil, cost == 0:
 		return err
 	}
 	b.lock()
