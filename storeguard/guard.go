@@ -4,6 +4,7 @@
 package storeguard
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -64,11 +65,13 @@ type shard struct {
 func (s *shard) down() bool { return s.phase%2 == 1 }
 
 // New returns a Guard that waits for a silent store for timeout, or without limit if that
-// is not above zero. Any call may have to connect first, so eight of the shard's round
-// trips are added. That is at most four times timeout, which applies until one is measured.
+// is not above zero. A nil logger means slog.Default().
+//
+// Any call may have to connect first, so it also gets eight times the shard's quickest round
+// trip, up to four times timeout. Until a round trip has been measured, it gets that maximum.
 func New(timeout time.Duration, logger *slog.Logger) *Guard {
 	const longest = math.MaxInt64 / 5 // with the time to connect, this still fits a Duration
-	return &Guard{timeout: min(max(timeout, 0), longest), logger: logger, shards: map[string]*shard{}}
+	return &Guard{timeout: min(max(timeout, 0), longest), logger: cmp.Or(logger, slog.Default()), shards: map[string]*shard{}}
 }
 
 // Failing reports whether the latest call to the shard got no use out of it.

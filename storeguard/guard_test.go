@@ -188,3 +188,13 @@ func TestCooperativeCallerLeaves(t *testing.T) {
 		})
 	}
 }
+
+func TestNilLoggerIsTheDefault(t *testing.T) {
+	r := &rig{t: t}
+	defer slog.SetDefault(slog.Default())
+	slog.SetDefault(slog.New(r))
+	r.Guard = storeguard.New(0, nil)
+	if _, err := r.call(storeguard.Options{}, 0, errBroken); !errors.Is(err, errBroken) || r.warnings.Load() != 1 {
+		t.Errorf("got %v, and %d warnings", err, r.warnings.Load())
+	}
+}

@@ -1,10 +1,8 @@
 package window
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"log/slog"
 	"math"
 	"sync/atomic"
 	"time"
@@ -30,7 +28,7 @@ func newRemote(store Store, rule Request, o Options) *remote {
 	return &remote{
 		store:         store,
 		rule:          rule,
-		guard:         storeguard.New(o.StoreTimeout, cmp.Or(o.Logger, slog.Default())),
+		guard:         storeguard.New(o.StoreTimeout, o.Logger),
 		maxContention: max(o.StoreTimeout, 0),
 		fallbackLimit: o.FallbackLimit,
 	}

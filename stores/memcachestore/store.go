@@ -34,10 +34,13 @@ type flight = batch.Flight[string, window.Request, window.Decision]
 // minConnections lets 50 processes share a server with Memcached's default of 1,024.
 const minConnections = 20
 
-// New returns a Store that uses client. It decides up to 20 keys at once, each on a
-// connection of its own, or as many as the client's MaxIdleConns if that is more. Set that
-// to at least 20, or the client keeps reconnecting.
+// New returns a Store that uses client, which must not be nil. It decides up to 20 keys at
+// once, each on a connection of its own, or as many as the client's MaxIdleConns if that is
+// more. Set MaxIdleConns to at least 20, or the client keeps reconnecting.
 func New(client *memcache.Client) *Store {
+	if client == nil {
+		panic("memcachestore: the client is nil")
+	}
 	s := &Store{client: client}
 	// gomemcache cannot pipeline, so keys would gain nothing from sharing a flight.
 	s.queue.MaxKeys, s.queue.MaxFlights, s.queue.Send = 1, max(client.MaxIdleConns, minConnections), s.send

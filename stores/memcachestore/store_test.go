@@ -347,3 +347,7 @@ func TestFormat2(t *testing.T) {
 		t.Errorf("%d were allowed and %d degraded, want 3 and 0", allowed, degraded)
 	}
 }
+
+func TestNilClient(t *testing.T) {
+	storecheck.RejectsNilClient(t, func() { memcachestore.New(nil) })
+}

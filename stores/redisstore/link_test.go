@@ -275,3 +275,16 @@ func TestCloseLosesNothing(t *testing.T) {
 	check(t, late())
 	wantBalance(t, direct, "key", 500)
 }
+
+// A round trip that a freeze interrupts would time out, and pass for an outage.
+func TestFlushLeavesNothingUnderWay(t *testing.T) {
+	t.Parallel()
+	proxy := testserver.NewSlowProxy(t, anyServer(t), far)
+	q, _ := newQuota(t, connect(t, proxy.Addr), "key", still, patient, func(o *redisstore.QuotaOptions) { o.FlushInterval = far / 2 })
+	check(t, errors.Join(q.AddTokens(1), q.Flush(t.Context()))) // the background flush falls due meanwhile
+	before := proxy.Replies.Load()
+	time.Sleep(3 * far)
+	if late := proxy.Replies.Load() - before; late > 0 {
+		t.Errorf("%d round trips ended after Flush", late)
+	}
+}

@@ -1,7 +1,6 @@
 package redisstore
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -51,7 +50,8 @@ type Quota struct {
 
 	flushInterval time.Duration
 	flushTimer    *time.Timer
-	flushDue      atomic.Bool // flushTimer is running
+	flushDue      atomic.Bool   // flushTimer is running, or its flush is about to start
+	flushing      chan struct{} // a lock that the background flush holds
 
 	closed    atomic.Bool
 	closeOnce func() error
@@ -61,8 +61,9 @@ type Quota struct {
 }
 
 // NewQuota returns this process's handle on the quota named key. It does not contact
-// the server. client stays the caller's to close, after the Quota.
+// the server. client must not be nil, and stays the caller's to close, after the Quota.
 func NewQuota(client redis.UniversalClient, key string, optFns ...func(*QuotaOptions)) *Quota {
+	mustHave(client)
 	o := QuotaOptions{FlushInterval: 100 * time.Millisecond, StoreTimeout: 250 * time.Millisecond, Logger: slog.Default()}
 	// The options are read in here, which is where Elastic's defaults are to be had.
 	local := ratelimit.NewElastic(func(elastic *ratelimit.ElasticOptions) {
@@ -74,9 +75,10 @@ func NewQuota(client redis.UniversalClient, key string, optFns ...func(*QuotaOpt
 		elastic.MaxWait = 0 // Quota does the waiting, so that it sees the server return
 	})
 	q := &Quota{
-		guard:         storeguard.New(o.StoreTimeout, cmp.Or(o.Logger, slog.Default())),
+		guard:         storeguard.New(o.StoreTimeout, o.Logger),
 		local:         local,
 		flushInterval: o.FlushInterval,
+		flushing:      make(chan struct{}, 1),
 		maxWait:       o.MaxWait,
 		line:          line{changed: make(chan struct{}, 1)},
 	}
@@ -198,6 +200,12 @@ func (q *Quota) Flush(ctx context.Context) error {
 		q.flushSoon(storeguard.ProbeInterval)
 		return fmt.Errorf("redisstore: flushing the quota: %w", err)
 	}
+	// A background flush that a freeze interrupted would time out, and pass for an outage.
+	select {
+	case q.flushing <- struct{}{}:
+		<-q.flushing
+	case <-ctx.Done():
+	}
 	return nil
 }
 
@@ -227,6 +235,8 @@ func (q *Quota) flushSoon(after time.Duration) {
 }
 
 func (q *Quota) flushInBackground() {
+	q.flushing <- struct{}{}
+	defer func() { <-q.flushing }()
 	q.flushDue.Store(false)
 	if q.closed.Load() {
 		return

@@ -7,6 +7,7 @@ package redisstore
 
 import (
 	"context"
+	"reflect"
 	"sync"
 	"sync/atomic"
 
@@ -37,11 +38,12 @@ type (
 	windowGroup  = batch.Group[window.Request, uint, window.Decision]
 )
 
-// New returns a Store that uses client, which stays the caller's to close.
+// New returns a Store that uses client, which must not be nil and stays the caller's to close.
 //
 // A *redis.Client with ContextTimeoutEnabled is the quickest, since a lone call then needs
 // no goroutine. Such a call notices that it was canceled only after its round trip.
 func New(client redis.UniversalClient) *Store {
+	mustHave(client)
 	s := &Store{client: client}
 	s.receipts.New = func() any { return newReceipt() }
 	if single, ok := client.(*redis.Client); ok {
@@ -50,6 +52,13 @@ func New(client redis.UniversalClient) *Store {
 		s.oneServer.Store(true)
 	}
 	return s
+}
+
+// mustHave panics if client is nil, which would otherwise pass for a server that is down.
+func mustHave(client redis.UniversalClient) {
+	if v := reflect.ValueOf(client); client == nil || v.Kind() == reflect.Pointer && v.IsNil() {
+		panic("redisstore: the client is nil")
+	}
 }
 
 // Take implements [window.Store].

@@ -252,3 +252,10 @@ func TestACL(t *testing.T) {
 		}
 	}
 }
+
+func TestNilClient(t *testing.T) {
+	for _, client := range []redis.UniversalClient{nil, (*redis.Client)(nil), (*redis.ClusterClient)(nil)} {
+		storecheck.RejectsNilClient(t, func() { redisstore.New(client) })
+		storecheck.RejectsNilClient(t, func() { redisstore.NewQuota(client, "key") })
+	}
+}

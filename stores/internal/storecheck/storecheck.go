@@ -246,3 +246,14 @@ func OpensFormat1(t *testing.T, store window.Store, set func(key, value string))
 		t.Errorf("a weighted window: %+v, %v, want %d remaining", d, err, want)
 	}
 }
+
+// RejectsNilClient checks that construct panics, and says why.
+func RejectsNilClient(t *testing.T, construct func()) {
+	t.Helper()
+	defer func() {
+		if got := fmt.Sprint(recover()); !strings.HasSuffix(got, "the client is nil") {
+			t.Errorf("got the panic %s", got)
+		}
+	}()
+	construct()
+}
