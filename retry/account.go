@@ -54,7 +54,7 @@ func (r *Standard) deposit() {
 // settle books the attempt that has just been recorded, with the quota, the gate and the pacer.
 func (c *Call) settle() {
 	c.tellPacer()
-	a, isRetry := &c.attempt, c.sent > 1
+	a, isRetry := &c.attempt, !c.isFirstAttempt()
 	switch h := c.last.health(); {
 	case c.last.waived:
 		a.refund()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -145,6 +146,34 @@ func TestHintAboveMaxHintPausesNobody(t *testing.T) {
 		}
 		if took := time.Since(start); took > 0 {
 			t.Errorf("20 calls took %v", took)
+		}
+	})
+}
+
+func TestCallsDoNotPileUpAtADependencyThatThrottlesForEver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, start := retry.NewStandard(adaptive), time.Now()
+		once(r, errThrottle)
+		var down atomic.Int64
+		var wg sync.WaitGroup
+		for range 1000 {
+			wg.Go(func() {
+				_, err := retry.Do(t.Context(), r, func(context.Context) (int, error) { return 0, errThrottle })
+				var stop *retry.Error
+				if errors.As(err, &stop) && stop.Reason == retry.Down && strings.Contains(err.Error(), "twice MaxHint") {
+					down.Add(1)
+				}
+			})
+		}
+		time.Sleep(2 * time.Minute)
+		early := down.Load()
+		time.Sleep(5 * time.Second)
+		if early > 0 || down.Load() < 800 {
+			t.Errorf("%d calls were down after 2 min, and %d after 5 s more", early, down.Load())
+		}
+		wg.Wait()
+		if took := time.Since(start); took > 7*time.Minute {
+			t.Errorf("the last call ended after %v", took)
 		}
 	})
 }

@@ -27,7 +27,8 @@ const (
 	// NotReplayable means that the request cannot be sent again, or not safely.
 	NotReplayable
 	// Down means that the dependency stayed down while the call's last attempt was
-	// held, so that was never sent. See MaxHold in [StandardOptions].
+	// held, so that was never sent. See MaxHold in [StandardOptions]. Under Adaptive it also
+	// ends a wait for a turn during which every request was throttled for twice MaxHint.
 	Down
 	// ServerRefused means that a retry would have followed, but the server said not
 	// to. An error says so by a method RetryRefused() bool.

@@ -53,7 +53,7 @@ type StandardOptions struct {
 	// retries first, and one that would miss its deadline fails at once. A throttle backs
 	// off from BaseDelay, and costs no tokens and no attempt until its call has been
 	// throttled for MaxHint. Under the AWS SDK that needs [Standard.Attach]; without it,
-	// calls are only paced.
+	// calls are only paced. The wait for a turn counts towards a call's deadline.
 	Adaptive bool
 
 	// Backoff, if set, replaces the formula above. Hints still apply.

@@ -1,66 +1,58 @@
 // Package pace spaces out the attempts at a dependency, at the rate that its throttles show it
-// to accept. A [rule] finds the rate, and a [Pacer] makes calls wait for it.
+// to accept. A [rule] finds the rate, and a [Pacer] makes each attempt wait for its turn.
 package pace
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/retryquota/retryquota/internal/pause"
-	"github.com/retryquota/retryquota/internal/queue"
 )
 
-// catchUp is how far back unused turns are still given. Timers can be a millisecond coarse,
-// so at high rates each must give all the turns that have come due since the one before.
+// catchUp is how long a turn that nobody took stays available. A timer can fire a millisecond
+// late, so at high rates it must give all the turns that have come due since it last fired.
 const catchUp = 2 * time.Millisecond
+
+// ErrClosed ends the wait of a call that has seen the dependency throttle every probe for too long.
+var ErrClosed = errors.New("it has throttled every request for twice MaxHint")
 
 // A Call is what a [Pacer] remembers of one call. The zero value is a new call.
 type Call struct {
-	attempt uint64 // the rule's number for the attempt under way; 0 if that was not paced
+	// The attempt that is under way. Its number is 0 if it was not paced.
+	attempt uint64
+	sentAt  time.Time
 
-	throttles      int     // of paced attempts
-	lowered        float64 // what they took off the rate's logarithm
-	acceptedBefore uint64  // the rule's count at the last of them
-	singledOut     bool
+	throttles      int     // how many of the call's paced attempts were throttled
+	lowered        float64 // how much those throttles took off the rate's logarithm
+	acceptedBefore uint64  // the rule's count of accepted attempts at the latest of them
+	singledOut     bool    // the call has a limit of its own, so the rule ignores it
 
-	since        time.Time     // its first throttle
-	queued       time.Duration // its waits since then, in a line that moved
-	closedBefore time.Duration // the rule's closedFor at that time
+	// For [Pacer.ThrottledFor].
+	firstThrottle time.Time
+	queued        time.Duration // time in line since firstThrottle, while other calls were accepted
+	closedBefore  time.Duration // the rule's closedFor at firstThrottle
 }
 
-// A Pacer gives out turns to send. It does nothing until it hears of a throttle, and lets go
-// when they have stopped. Meanwhile each method costs one atomic load. It has a timer only
-// while calls wait. The zero value is ready to use, and it is safe for concurrent use.
+// A Pacer gives out turns to send. It is inactive until it hears of a throttle, and again once
+// throttles have stopped. While it is inactive, a call that succeeds costs only atomic loads.
+// It has a timer only while calls wait.
+//
+// Call [Pacer.Wait] before each attempt, and [Pacer.Accepted], [Pacer.Throttled] or
+// [Pacer.Failed] after it. The zero value is ready to use, and it is safe for concurrent use.
 type Pacer struct {
 	active atomic.Bool // written under mu; nobody waits unless it is set
 
-	mu   sync.Mutex
-	rule rule
-	last time.Time // when the latest turn was due
-
-	retries, firsts line
-
-	// Calls that were throttled twice wait here for an attempt to finish, before they join
-	// retries. Under a limit on concurrency, that is the only moment at which there is room.
-	standby line
+	mu       sync.Mutex
+	rule     rule
+	lines    lines
+	lastTurn time.Time // when the latest turn was due
 
 	timer   *time.Timer
 	timerAt time.Time
-}
-
-type (
-	line   = queue.Queue[place]
-	waiter = *queue.Waiter[place]
-)
-
-type place struct {
-	line     *line
-	stoodBy  bool
-	attempt  uint64 // set with the turn
-	accepted uint64 // the rule's count on joining, and with the turn the number since then
 }
 
 // Active reports whether attempts are being paced.
@@ -74,26 +66,29 @@ func (p *Pacer) Rate() float64 {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.rule.closed() {
-		return 1 / p.rule.gap(p.last).Seconds()
+		return 1 / p.rule.gap(p.lastTurn).Seconds()
 	}
 	return p.rule.rate
 }
 
-// Wait returns nil when it is the turn of c's next attempt. Calls go in order of arrival, with
-// retries first. If the turn would leave no time before ctx's deadline, Wait fails at once with
-// an error that matches [context.DeadlineExceeded]. Otherwise its error is that of ctx.
-func (p *Pacer) Wait(ctx context.Context, c *Call, isRetry bool) error {
+// Wait returns nil when it is the turn of c's next attempt. Otherwise its error is one of these:
+//
+//   - That of ctx.
+//   - One that matches [context.DeadlineExceeded], as soon as it is clear that the turn would
+//     leave too little time before ctx's deadline.
+//   - [ErrClosed], if the call has waited for twice maxHint and the dependency accepted nothing.
+func (p *Pacer) Wait(ctx context.Context, c *Call, kind Kind, maxHint time.Duration) error {
 	c.attempt = 0
 	if !p.Active() {
 		return nil
 	}
 	began := time.Now()
-	w, patience, err := p.join(c, isRetry, pause.Left(ctx, began))
+	w, standby, err := p.join(c, place{kind: kind, joined: began, left: pause.Left(ctx, began), maxHint: maxHint})
 	if w == nil {
 		return err
 	}
-	if patience > 0 {
-		timer := time.AfterFunc(patience, func() { p.endStandby(w) })
+	if standby > 0 {
+		timer := time.AfterFunc(standby, func() { p.endStandby(w) })
 		defer timer.Stop()
 	}
 	select {
@@ -104,64 +99,74 @@ func (p *Pacer) Wait(ctx context.Context, c *Call, isRetry bool) error {
 		p.leave(w)
 		return err
 	}
-	c.attempt = w.Value.attempt
-	if w.Value.accepted > 0 && !c.since.IsZero() {
-		c.queued += time.Since(began)
+	if w.Value.err != nil {
+		return w.Value.err
+	}
+	c.attempt, c.sentAt = w.Value.attempt, time.Now()
+	if w.Value.othersAccepted && !c.firstThrottle.IsZero() {
+		c.queued += c.sentAt.Sub(began)
 	}
 	return nil
 }
 
-// join puts c in a line, unless it may go at once or would be late. patience is how long it stands by.
-func (p *Pacer) join(c *Call, isRetry bool, left time.Duration) (w waiter, patience time.Duration, err error) {
+// join puts c in a line. It returns no waiter if c may go at once, or with an error if c would
+// be late. If c is to stand by, standby is the longest that it should.
+func (p *Pacer) join(c *Call, at place) (w waiter, standby time.Duration, err error) {
 	now := p.lock()
 	defer p.unlock(now)
-	idle := p.waiting() == 0
-	if !p.Active() || idle && p.standby.Len() == 0 && p.rule.needless(now) {
+	idle := p.lines.waiting() == 0
+	if !p.Active() || idle && p.lines.standby.Len() == 0 && p.rule.needless(now) {
 		p.active.Store(false)
 		return nil, 0, nil
 	}
 
-	in, ahead := &p.firsts, p.waiting()
-	if isRetry {
-		in, ahead = &p.retries, p.retries.Len()
-	}
-	// The quarter is for retries that will push in, and for the rate's ups and downs.
-	wait := max(p.due().Sub(now), 0) + time.Duration(ahead)*p.rule.openGap()
-	trip := p.rule.roundTrip()
+	at.acceptedBefore = p.rule.accepted
+	wait := max(p.due().Sub(now), 0) + p.rule.timeFor(p.lines.aheadOf(at.kind))
+	twoTrips := 2 * p.rule.latency // enough for the attempt, and for one more if that is throttled
 	switch {
-	case wait > 0 && wait+wait/4+trip >= left:
-		return nil, 0, fmt.Errorf("no time to wait %v for a turn at %.3g attempts a second: %w", wait, p.rule.rate, context.DeadlineExceeded)
-	case c.throttles >= 2 && trip > 0 && wait+2*trip < left/2:
-		in, patience = &p.standby, 2*trip
+	case wait > 0 && at.tooLate(wait, twoTrips):
+		return nil, 0, p.noTimeFor(wait)
+	case at.kind == FreeRetry && p.shouldStandBy(c) && wait+twoTrips < at.left/2:
+		return p.lines.standBy(at), twoTrips, nil
 	case idle && wait == 0:
-		c.attempt = p.takeTurn(now)
+		c.attempt, c.sentAt = p.takeTurn(now), now
 		return nil, 0, nil
 	}
-	return in.Join(place{line: in, stoodBy: patience > 0, accepted: p.rule.accepted}), patience, nil
+	return p.lines.join(at), 0, nil
 }
 
-// Accepted reports that c's attempt was sent, and ended in anything but a throttle.
+// shouldStandBy reports whether c's retry should wait for another attempt to finish. It should
+// not while the dependency is closed. Standing by leads to the front of the line, so the same
+// few calls would be all the probes, and would still be backing off long after it has opened.
+func (p *Pacer) shouldStandBy(c *Call) bool {
+	return c.throttles >= 2 && p.rule.latency > 0 && !p.rule.closed()
+}
+
+func (p *Pacer) noTimeFor(wait time.Duration) error {
+	return fmt.Errorf("no time for a wait of %v behind other calls, at %.4g attempts a second: %w",
+		wait.Round(time.Millisecond), p.rule.rate, context.DeadlineExceeded)
+}
+
+// Accepted reports that the dependency has dealt with c's attempt, even if only to reject it as bad.
 func (p *Pacer) Accepted(c *Call) {
 	if !p.Active() {
 		return
 	}
 	now := p.lock()
 	defer p.unlock(now)
-	p.rule.accept(c)
-	if w := p.standby.First(); w != nil {
-		p.promote(w)
-	}
+	p.rule.accept(now, c)
+	p.lines.endStandby(p.lines.standby.First())
 }
 
-// ThrottledFor returns the time since c was first throttled. It leaves out waiting in a line that
-// moved, and closures that have ended: those say nothing against the call, and can be long.
-func (p *Pacer) ThrottledFor(c *Call) time.Duration {
-	if c.since.IsZero() {
-		return 0
+// Failed reports that c's attempt ended in a way that says nothing about the limit, such as a 503.
+func (p *Pacer) Failed(c *Call) {
+	if !p.Active() {
+		return
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return max(time.Since(c.since)-c.queued-(p.rule.closedFor-c.closedBefore), 0)
+	now := p.lock()
+	defer p.unlock(now)
+	p.rule.fail(now, c)
+	p.lines.endStandby(p.lines.standby.First())
 }
 
 // Throttled reports that c's attempt was throttled. A hint above 0 is the wait that the server asked for.
@@ -170,24 +175,29 @@ func (p *Pacer) Throttled(c *Call, hint time.Duration) {
 	defer p.unlock(now)
 	if !p.Active() {
 		p.rule.start(now)
-		p.last = now
+		p.lastTurn = now
 		p.active.Store(true)
 	}
 	p.rule.throttle(now, c, hint)
+	p.lines.dismissHopeless(now, p.rule.closure.length())
+}
+
+// ThrottledFor returns the time since c was first throttled. Two kinds of time are left out,
+// because they can be long and are no sign that c will never be accepted: its waits in line
+// while other calls were accepted, and each [closure] that has ended.
+func (p *Pacer) ThrottledFor(c *Call) time.Duration {
+	if c.firstThrottle.IsZero() {
+		return 0
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return max(time.Since(c.firstThrottle)-c.queued-(p.rule.closedFor-c.closedBefore), 0)
 }
 
 func (p *Pacer) endStandby(w waiter) {
 	now := p.lock()
 	defer p.unlock(now)
-	p.promote(w)
-}
-
-// promote moves w to the retries, if it still stands by.
-func (p *Pacer) promote(w waiter) {
-	if w.Value.line == &p.standby && p.standby.Leave(w) {
-		w.Value.line = &p.retries
-		p.retries.Rejoin(w)
-	}
+	p.lines.endStandby(w)
 }
 
 func (p *Pacer) leave(w waiter) {
@@ -196,30 +206,19 @@ func (p *Pacer) leave(w waiter) {
 	w.Value.line.Leave(w)
 }
 
-func (p *Pacer) waiting() int { return p.retries.Len() + p.firsts.Len() }
-
 // due returns the time of the next turn.
-func (p *Pacer) due() time.Time { return p.last.Add(p.rule.gap(p.last)) }
+func (p *Pacer) due() time.Time { return p.lastTurn.Add(p.rule.gap(p.lastTurn)) }
 
+// takeTurn uses up the turn that is due, and returns the attempt's number.
 func (p *Pacer) takeTurn(now time.Time) (attempt uint64) {
-	p.last = p.due()
-	if oldest := now.Add(-catchUp); p.last.Before(oldest) {
-		p.last = oldest
+	p.lastTurn = p.due()
+	if oldest := now.Add(-catchUp); p.lastTurn.Before(oldest) {
+		p.lastTurn = oldest
 	}
 	return p.rule.send(now)
 }
 
-// next returns the line whose turn it is. While the dependency is closed, every other probe is
-// a first attempt, since the retries may be just the calls that it will never accept.
-func (p *Pacer) next() *line {
-	probe := p.rule.closed() && p.rule.sent%2 == 0
-	if p.retries.Len() == 0 || probe && p.firsts.Len() > 0 {
-		return &p.firsts
-	}
-	return &p.retries
-}
-
-// lock returns the time, read under mu so that it never goes back.
+// lock takes mu, and returns the time. That is read under mu so that it never goes back.
 func (p *Pacer) lock() time.Time {
 	p.mu.Lock()
 	return time.Now()
@@ -228,17 +227,34 @@ func (p *Pacer) lock() time.Time {
 // unlock gives the turns that are due, sets the timer for the next one, and releases mu.
 func (p *Pacer) unlock(now time.Time) {
 	defer p.mu.Unlock()
-	for p.waiting() > 0 && !p.due().After(now) {
-		in := p.next()
-		w := in.First()
-		w.Value.attempt = p.takeTurn(now)
-		w.Value.accepted = p.rule.accepted - w.Value.accepted
-		if w.Value.stoodBy {
-			p.last = now // or the caller that has just made room would catch up, and take it back
-		}
-		in.Serve(w)
+	for p.lines.waiting() > 0 && !p.due().After(now) {
+		// While the dependency is closed, every other probe is a first attempt, because the
+		// retries may be just the calls that it will never accept.
+		preferFirst := p.rule.closed() && p.rule.sent%2 == 0
+		p.serve(p.lines.next(preferFirst), now)
 	}
-	if p.waiting() == 0 {
+	p.setTimer(now)
+}
+
+// serve gives w the turn that is due. If w has too little time left to use it, w fails instead.
+func (p *Pacer) serve(w waiter, now time.Time) {
+	at := &w.Value
+	defer at.line.Serve(w)
+	if waited := now.Sub(at.joined); at.tooLate(waited, p.rule.latency) {
+		at.err = p.noTimeFor(waited)
+		return
+	}
+	at.attempt = p.takeTurn(now)
+	at.othersAccepted = p.rule.accepted > at.acceptedBefore
+	if at.stoodBy {
+		// The worker whose attempt has just finished is about to call again. With a turn
+		// left over to catch up on, it would race w for the room that it has made.
+		p.lastTurn = now
+	}
+}
+
+func (p *Pacer) setTimer(now time.Time) {
+	if p.lines.waiting() == 0 {
 		if p.timer != nil {
 			p.timer.Stop()
 			p.timer = nil

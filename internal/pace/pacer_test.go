@@ -22,14 +22,14 @@ const ms = time.Millisecond
 func pacedAt(rate float64) *Pacer {
 	p := new(Pacer)
 	p.Throttled(new(Call), 0)
-	p.rule.rate = rate
+	p.rule.rate, p.rule.endedStreaks = rate, settledAfter
 	return p
 }
 
 func (p *Pacer) inLine() int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.waiting() + p.standby.Len()
+	return p.lines.waiting() + p.lines.standby.Len()
 }
 
 func wantNothingLeft(t *testing.T, p *Pacer) {
@@ -43,7 +43,7 @@ func wantNothingLeft(t *testing.T, p *Pacer) {
 func send(t *testing.T, p *Pacer, c *Call) time.Duration {
 	t.Helper()
 	start := time.Now()
-	if err := p.Wait(t.Context(), c, false); err != nil {
+	if err := p.Wait(t.Context(), c, FirstAttempt, time.Hour); err != nil {
 		t.Error(err)
 	}
 	return time.Since(start)
@@ -52,17 +52,17 @@ func send(t *testing.T, p *Pacer, c *Call) time.Duration {
 func TestRetriesGoFirstAndEachKindInOrder(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p, start := pacedAt(10), time.Now()
-		at := make([]time.Duration, 5)
-		for i, isRetry := range []bool{false, true, false, true, false} {
+		at := make([]time.Duration, 6)
+		for i, kind := range []Kind{FirstAttempt, FreeRetry, FirstAttempt, FreeRetry, PaidRetry, FirstAttempt} {
 			go func() {
-				_ = p.Wait(t.Context(), new(Call), isRetry)
+				_ = p.Wait(t.Context(), new(Call), kind, time.Hour)
 				at[i] = time.Since(start)
 			}()
 			synctest.Wait()
 		}
 		time.Sleep(time.Second)
 		synctest.Wait()
-		if want := []time.Duration{300 * ms, 100 * ms, 400 * ms, 200 * ms, 500 * ms}; !slices.Equal(at, want) {
+		if want := []time.Duration{400 * ms, 200 * ms, 500 * ms, 300 * ms, 100 * ms, 600 * ms}; !slices.Equal(at, want) {
 			t.Errorf("turns at %v, want %v", at, want)
 		}
 		wantNothingLeft(t, p)
@@ -74,7 +74,7 @@ func TestCanceledWaiterLeavesAtOnceAndUsesNoTurn(t *testing.T) {
 		p := pacedAt(1)
 		ctx, cancel := context.WithCancel(t.Context())
 		time.AfterFunc(300*ms, cancel)
-		if err := p.Wait(ctx, new(Call), false); !errors.Is(err, context.Canceled) {
+		if err := p.Wait(ctx, new(Call), FirstAttempt, time.Hour); !errors.Is(err, context.Canceled) {
 			t.Errorf("got %v", err)
 		}
 		wantNothingLeft(t, p)
@@ -94,14 +94,64 @@ func TestTurnAfterTheDeadlineFailsAtOnce(t *testing.T) {
 		synctest.Wait()
 		ctx, cancel := context.WithTimeout(t.Context(), 4*time.Second)
 		defer cancel()
-		if err := p.Wait(ctx, new(Call), false); !errors.Is(err, context.DeadlineExceeded) || time.Since(start) > 0 {
+		if err := p.Wait(ctx, new(Call), FirstAttempt, time.Hour); !errors.Is(err, context.DeadlineExceeded) || time.Since(start) > 0 {
 			t.Errorf("a first attempt got %v after %v", err, time.Since(start))
 		}
-		if err := p.Wait(ctx, new(Call), true); err != nil {
+		if err := p.Wait(ctx, new(Call), FreeRetry, time.Hour); err != nil {
 			t.Errorf("a retry, which goes ahead, got %v", err)
 		}
 		wg.Wait()
 	})
+}
+
+// The rate is not known yet, so all of these may wait. Those whose time runs out must use no turn.
+func TestTurnGoesToACallThatCanUseIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := pacedAt(1)
+		p.rule.endedStreaks, p.rule.latency = 0, 300*ms
+		ctx, cancel := context.WithTimeout(t.Context(), 2200*ms)
+		defer cancel()
+		errs := make([]error, 5)
+		for i := range errs {
+			go func() { errs[i] = p.Wait(ctx, new(Call), FirstAttempt, time.Hour) }()
+			synctest.Wait()
+		}
+		if took := send(t, p, new(Call)); took != 2*time.Second {
+			t.Errorf("the call behind them waited %v, want 2s", took)
+		}
+		synctest.Wait()
+		if errs[0] != nil || !errors.Is(errs[1], context.DeadlineExceeded) || !errors.Is(errs[4], context.DeadlineExceeded) {
+			t.Errorf("got %v", errs)
+		}
+		wantNothingLeft(t, p)
+	})
+}
+
+func TestFailuresLeaveTheRateAloneUntilThrottlesHaveStopped(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, start := pacedAt(100), time.Now()
+		for p.Rate() == 100 && time.Since(start) < 2*quietTime {
+			var c Call
+			send(t, p, &c)
+			p.Failed(&c)
+		}
+		if took := time.Since(start); took != quietTime || p.Rate() < 100 {
+			t.Errorf("the rate became %v after %v", p.Rate(), took)
+		}
+	})
+}
+
+func TestClosureLastsAsLongAsItsHints(t *testing.T) {
+	for reopened, want := range map[time.Duration]time.Duration{10 * time.Second: 10 * time.Second, time.Hour: time.Minute} {
+		var c closure
+		start := time.Now()
+		for range 3 {
+			c.extend(start, time.Minute)
+		}
+		if got := c.end(start.Add(reopened), 1); got != want {
+			t.Errorf("accepted after %v: closed for %v, want %v", reopened, got, want)
+		}
+	}
 }
 
 // A timer that fires a millisecond late must give ten turns at 10,000 a second, and one that
@@ -112,7 +162,7 @@ func TestLateTimerCatchesUpOnlySoFar(t *testing.T) {
 			p := pacedAt(10_000)
 			now := p.lock()
 			for range 100 {
-				p.firsts.Join(place{})
+				p.lines.join(place{joined: now, left: pause.NoDeadline})
 			}
 			p.unlock(now.Add(late))
 			p.timer.Stop()
@@ -225,7 +275,7 @@ func TestEveryWaiterEnds(t *testing.T) {
 				defer cancel()
 				defer time.AfterFunc(time.Duration(rng.IntN(2000))*ms, cancel).Stop()
 				var c Call
-				for n := 0; p.Wait(ctx, &c, n > 0) == nil && pause.For(ctx, ms) == nil; n++ {
+				for kind := FirstAttempt; p.Wait(ctx, &c, kind, time.Hour) == nil && pause.For(ctx, ms) == nil; kind = FreeRetry {
 					if seed%5 != 0 {
 						p.Accepted(&c)
 						return
@@ -250,7 +300,7 @@ func BenchmarkWaiters(b *testing.B) {
 				b.StartTimer()
 				var wg sync.WaitGroup
 				for range n {
-					wg.Go(func() { _ = p.Wait(context.Background(), new(Call), false) })
+					wg.Go(func() { _ = p.Wait(context.Background(), new(Call), FirstAttempt, time.Hour) })
 				}
 				for p.inLine() < n {
 					runtime.Gosched()

@@ -11,64 +11,73 @@ const (
 	minRate   = 1.0 / 60
 	maxRate   = 1e7
 
-	// tolerance is the throttles for each accepted attempt at which the rate stays level.
+	// tolerance is the number of throttles for each accepted attempt at which the rate stays level.
 	tolerance = 0.07
 
-	// Levels of a rule's pressure. It starts where one throttle makes it overloaded.
+	// These are levels of [rule.pressure]. It starts so high that one throttle makes it overloaded.
 	calm          = 0.15
 	startPressure = 0.3
 	overloaded    = 0.35
 
+	// Pressure is out of date once staleAfter attempts have been sent without adding to it.
+	staleAfter = 100
+
 	// headroom is how many times the actual traffic the rate may grow to.
 	headroom = 4
 
-	// maxProbeGap is the longest gap that a closed dependency or its hint can cause.
-	maxProbeGap = time.Second
+	// The rate is taken to be near the limit once that many streaks have ended in a throttle.
+	settledAfter = 5
 
-	// Pacing may end after quietTime without a throttle, or quietGaps if they take longer.
+	// Pacing may end after quietTime without a throttle, or after quietGaps gaps between
+	// attempts if those take longer.
 	quietTime = 10 * time.Second
 	quietGaps = 20
 )
 
 // A rule finds the rate that a dependency accepts. It does no I/O, and is handed the time.
 //
-// A throttle lowers the rate by one step, and an accepted attempt raises it by 7% of a step.
-// The rate so settles just above the limit, where about one attempt in 15 is throttled, and
-// follows the limit when that moves. Nothing in this depends on the unit of time, so it works
-// alike at 1/s and at 10,000/s. Four things are added to it:
+// A throttle lowers the rate by one [step], and an accepted attempt raises it by 7% of a step.
+// The rate therefore settles just above the limit, where about one attempt in 15 is throttled,
+// and follows the limit when that moves. Steps are ratios and are counted in attempts, so the
+// rule works alike at 1/s and at 10,000/s. Four things are added to it:
 //
 //   - A streak of accepted attempts that is far longer than usual raises the rate by whole
 //     steps. That finds the limit at the start, and after it has risen.
 //   - Throttles in a row mean that the dependency is closed; see [closure].
 //   - A call that is throttled again and again while others pass has a limit of its own, as
-//     one tenant may. It does not slow the others; see [rule.singlesOut].
-//   - Throttles that slowing down does not lessen are put up with; see [trend].
+//     one tenant may. It does not slow the others; see [rule.counts] and [rule.singleOut].
+//   - Throttles that do not become rarer at a lower rate are ignored; see [trend].
 type rule struct {
 	rate float64
 
 	// Attempts are numbered from 1 as they are sent. Those up to base were sent before pacing began.
 	base, sent uint64
 	sentAt     time.Time
-	spacing    float64 // mean seconds between attempts as they are really sent
-	lag        float64 // mean number of attempts that are sent while one awaits its answer
+
+	// Running means of the paced attempts.
+	spacing float64       // seconds from one to the next, as they are really sent
+	lag     float64       // how many more are sent while one awaits its answer
+	latency time.Duration // of those that are accepted
 
 	// The answers to attempts that were under way when pacing began.
 	earlyAccepted, earlyThrottled float64
 
-	accepted    uint64
-	streak      float64 // attempts accepted since the last throttle
-	usualStreak float64 // the longest of late
-	throttledAt time.Time
+	accepted     uint64  // attempts, in all
+	streak       float64 // attempts accepted since the last throttle
+	usualStreak  float64 // the longest recent streak
+	endedStreaks int
+	throttledAt  time.Time
 
 	// pressure is the recent share of calls whose first paced attempt was throttled.
-	pressure float64
+	pressure   float64
+	pressureAt uint64 // sent, when pressure last changed
 
 	closure   closure
-	closedFor time.Duration // by all the closures that have ended
+	closedFor time.Duration // the total length of the closures that have ended
 	trend     trend
 }
 
-// start begins afresh, at a first throttle.
+// start begins afresh, at a first throttle. The totals go on, since calls have noted them.
 func (r *rule) start(now time.Time) {
 	*r = rule{
 		rate: startRate, base: r.sent, sent: r.sent, sentAt: now, accepted: r.accepted, closedFor: r.closedFor,
@@ -76,8 +85,9 @@ func (r *rule) start(now time.Time) {
 	}
 }
 
-// step is the change in the rate's logarithm for one throttle. Answers come late, so all that
-// are under way must together move the rate by less than it is wrong, or it would swing.
+// step is the change in the rate's logarithm for one throttle: about 10% of the rate if answers
+// come at once. With a lag, that many more attempts are throttled before a change can show. The
+// step shrinks with the lag, so that all of them together do not overcorrect.
 func step(lag float64) float64 { return 1 / (10 + 2*lag) }
 
 // blend moves a running mean towards a sample.
@@ -91,25 +101,33 @@ func (r *rule) openGap() time.Duration { return seconds(1 / r.rate) }
 // gap is the time from an attempt that was sent at last to the next.
 func (r *rule) gap(last time.Time) time.Duration { return max(r.openGap(), r.closure.gap(last)) }
 
+// closed reports whether a closure holds attempts further apart than the rate does.
 func (r *rule) closed() bool { return r.closure.gap(r.sentAt) > r.openGap() }
 
-// roundTrip estimates from above how long an attempt takes.
-func (r *rule) roundTrip() time.Duration { return seconds((r.lag + 1) * r.spacing) }
+// timeFor estimates how long n turns will take. Calls are failed on its word, so it errs low.
+func (r *rule) timeFor(n int) time.Duration {
+	if r.endedStreaks < settledAfter {
+		// The rate may still be far too low. If it grows by a whole step
+		// with each turn, any number of turns takes about as long as ten do now.
+		return seconds(float64(min(n, 10)) / max(r.rate, startRate))
+	}
+	return seconds(float64(n) / max(r.rate, r.trend.mean))
+}
 
 // excess is the rate as a multiple of the actual traffic.
 func (r *rule) excess() float64 { return r.rate * r.spacing }
 
-// needless reports whether throttles have stopped, and the rate holds nobody back.
+// needless reports whether pacing can end: throttles have stopped, and the rate holds nobody back.
 func (r *rule) needless(now time.Time) bool {
 	quiet := max(quietTime, quietGaps*r.openGap())
 	return now.Sub(r.throttledAt) >= quiet && now.After(r.closure.hintEnd) &&
 		(r.excess() >= headroom/2 || now.Sub(r.sentAt) >= quiet)
 }
 
-// send notes that an attempt goes, and returns its number.
+// send notes that an attempt is sent, and returns its number.
 func (r *rule) send(now time.Time) uint64 {
 	if !r.closed() {
-		// One long lull must not pass for the spacing of the traffic around it.
+		// The cap keeps one long pause from making busy traffic look sparse.
 		interval := min(now.Sub(r.sentAt).Seconds(), 2*headroom/r.rate)
 		r.spacing = blend(r.spacing, interval, step(r.lag))
 	}
@@ -118,17 +136,19 @@ func (r *rule) send(now time.Time) uint64 {
 	return r.sent
 }
 
-// accept notes that c's attempt was not throttled.
-func (r *rule) accept(c *Call) {
+// accept notes that the dependency had room for c's attempt.
+func (r *rule) accept(now time.Time, c *Call) {
 	r.accepted++
-	r.closedFor += r.closure.open(r.rate)
+	r.closedFor += r.closure.end(now, r.rate)
 	if c.attempt <= r.base {
 		// The more the dependency took of the unpaced traffic, the higher the rate starts.
 		r.rate *= 1 + 1/(10+r.earlyAccepted)
 		r.earlyAccepted++
 		return
 	}
-	if !r.weigh(c, 0) {
+	r.noteLatency(now.Sub(c.sentAt))
+	r.notePressure(c, 0)
+	if !r.counts(c) {
 		return
 	}
 	lag := float64(r.sent - c.attempt)
@@ -142,56 +162,99 @@ func (r *rule) accept(c *Call) {
 	}
 }
 
+// fail notes that c's attempt ended in a way that says nothing about the limit. If that raised
+// the rate, a short outage would have every waiting call sent into it. Once throttles have
+// stopped it does raise the rate, so that pacing ends in a long outage too.
+func (r *rule) fail(now time.Time, c *Call) {
+	if now.Sub(r.throttledAt) >= quietTime {
+		r.accept(now, c)
+	}
+}
+
 // throttle notes that c's attempt was throttled, with the server's hint if that is above 0.
 func (r *rule) throttle(now time.Time, c *Call, hint time.Duration) {
 	r.throttledAt = now
-	if c.since.IsZero() {
-		c.since, c.closedBefore = now, r.closedFor
+	if c.firstThrottle.IsZero() {
+		c.firstThrottle, c.closedBefore = now, r.closedFor
 	}
 	if c.attempt <= r.base {
 		// All of a cold start's workers may be throttled at once, so each counts for little.
-		r.rate /= 1 + 1/(200+r.earlyThrottled)
-		r.earlyThrottled++
+		// Together they take the rate down to a quarter at most.
+		if r.earlyThrottled < 600 {
+			r.rate /= 1 + 1/(200+r.earlyThrottled)
+			r.earlyThrottled++
+		}
 		return
 	}
-	counts := r.weigh(c, 1)
+	r.notePressure(c, 1)
+	if r.counts(c) {
+		r.closure.extend(now, hint)
+		r.endStreak()
+		r.lower(c)
+	} else if c.throttles >= 2 && r.accepted > c.acceptedBefore {
+		r.singleOut(c)
+	}
 	c.throttles++
-	if !counts && r.singlesOut(c) {
-		c.singledOut = true
+	c.acceptedBefore = r.accepted
+}
+
+func (r *rule) noteLatency(took time.Duration) {
+	if r.latency == 0 {
+		r.latency = took
+	}
+	r.latency += (took - r.latency) / 10
+}
+
+// notePressure takes in the answer to c's attempt, if that was its first paced one. throttled is 1 or 0.
+func (r *rule) notePressure(c *Call, throttled float64) {
+	if c.throttles == 0 {
+		r.pressure, r.pressureAt = blend(r.pressure, throttled, 0.125), r.sent
+	}
+}
+
+// onlyRetries reports whether c's attempt was sent when new calls had run out, as at the end of a fan-out.
+func (r *rule) onlyRetries(c *Call) bool { return c.attempt > r.pressureAt+staleAfter }
+
+// counts reports whether the answer to c's attempt may move the rate. That to a call's first
+// paced attempt does. Later attempts may be of a call that is always throttled, so they count
+// only while many new calls are throttled too. Without new calls, second attempts stand in for them.
+func (r *rule) counts(c *Call) bool {
+	return c.throttles == 0 || c.throttles == 1 && r.onlyRetries(c) || !c.singledOut && r.pressure >= overloaded
+}
+
+// singleOut is for a call that has been throttled three times or more, although another was
+// accepted between the last two. Its throttles are its own, so what they took off the rate is put back.
+//
+// That is not done without new calls. Nothing would then correct a rate that is too high, at
+// which ever more calls would be singled out and raise it further.
+func (r *rule) singleOut(c *Call) {
+	if !c.singledOut && !r.onlyRetries(c) {
 		r.raise(c.lowered)
 	}
-	c.acceptedBefore = r.accepted
-	if !counts {
-		return
-	}
+	c.singledOut = true
+}
 
-	r.closure.extend(now, hint)
+func (r *rule) endStreak() {
+	if r.streak > 0 {
+		r.endedStreaks++
+	}
 	r.usualStreak = max(r.streak, r.usualStreak-r.streak/5)
 	r.streak = 0
-	r.lag = blend(r.lag, float64(r.sent-c.attempt), 0.1)
+}
 
-	// Above the actual traffic, lowering the rate changes nothing, so that part goes faster.
-	lowered := r.rate * math.Exp(-step(r.lag)*min(max(r.excess(), 1), 3))
+// lower takes a step off the rate, for the throttle of c's attempt.
+func (r *rule) lower(c *Call) {
+	// A closure stops the sending, so the answers that are still to come seem to have little
+	// lag. Believing that would make the steps far too large.
+	if lag := float64(r.sent - c.attempt); lag > r.lag || !r.closed() {
+		r.lag = blend(r.lag, lag, 0.1)
+	}
+	// While the rate is above the actual traffic, lowering it has no effect, so it takes up to three steps.
+	steps := min(max(r.excess(), 1), 3)
+	lowered := r.rate * math.Exp(-steps*step(r.lag))
 	lowered = min(max(lowered, r.closure.floor, minRate), r.rate)
 	c.lowered += math.Log(r.rate / lowered)
-	r.rate = r.trend.throttle(lowered)
-}
-
-// weigh reports whether the answer to c's attempt says something about the rate. A call's
-// first paced attempt does. Later ones do only while many other calls are throttled too.
-// throttled is 1 or 0.
-func (r *rule) weigh(c *Call, throttled float64) bool {
-	if c.throttles == 0 {
-		r.pressure = blend(r.pressure, throttled, 0.125)
-		return true
-	}
-	return !c.singledOut && r.pressure >= overloaded
-}
-
-// singlesOut reports whether c has just shown that its throttles are its own: it has had
-// three, and another call was accepted between the last two. What it took off the rate is then put back.
-func (r *rule) singlesOut(c *Call) bool {
-	return !c.singledOut && c.throttles >= 3 && r.accepted > c.acceptedBefore
+	r.rate = r.trend.throttle(lowered, r.closure.throttles)
 }
 
 // raise adds to the rate's logarithm, unless the rate is already far above the traffic.
@@ -202,45 +265,4 @@ func (r *rule) raise(by float64) {
 	if r.pressure < calm {
 		r.trend.rise(r.rate)
 	}
-}
-
-// A closure is a run of throttles with nothing accepted in between, as when a fixed window is
-// used up, or during a blip. Attempts then go only as probes, ever further apart, and the first
-// that is accepted brings back the rate. The run can at most halve that, however long it is.
-type closure struct {
-	throttles   int
-	first, last time.Time
-	hintEnd     time.Time
-	floor       float64 // of the rate
-}
-
-func (c *closure) extend(now time.Time, hint time.Duration) {
-	if c.throttles == 0 {
-		c.first = now
-	}
-	c.throttles++
-	c.last = now
-	// A server may put a hint on every throttle, so one or two do not show that it is closed.
-	if end := now.Add(hint); hint > 0 && c.throttles >= 3 && end.After(c.hintEnd) {
-		c.hintEnd = end
-	}
-}
-
-// open ends the run, and returns how long it was.
-func (c *closure) open(rate float64) time.Duration {
-	if c.throttles == 0 {
-		return 0
-	}
-	length := c.last.Sub(c.first)
-	*c = closure{floor: rate / 2}
-	return length
-}
-
-// gap is the time from a probe that was sent at last to the next.
-func (c *closure) gap(last time.Time) time.Duration {
-	gap := c.last.Sub(c.first) / 2
-	if c.hintEnd.After(last) {
-		gap = max(gap, c.hintEnd.Sub(last))
-	}
-	return min(gap, maxProbeGap)
 }

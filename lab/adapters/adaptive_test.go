@@ -30,7 +30,7 @@ func adaptive() []scenario {
 	return []scenario{{
 		name: "Adaptive: throttles cost no tokens and no attempts", options: on, slack: 200 * ms,
 		script: []reply{throttled, throttled, throttled, throttled, ok},
-		want:   result{5, "", free + "4 retrying throttle 0; 5 succeeded", 400, 4 * second, false},
+		want:   result{5, "", free + "4 retrying throttle 0; 5 succeeded", 401, 4 * second, false},
 	}, {
 		name: "Adaptive: throttles count after MaxHint", script: []reply{throttled}, slack: 200 * ms,
 		options: with(func(o *retry.StandardOptions) { o.MaxHint = 2500 * ms }),
@@ -48,7 +48,7 @@ func adaptive() []scenario {
 		want:    result{1, "attempts_spent", "1 stopped attempts_spent", 400, 0, false},
 	}, {
 		name: "Adaptive: a hint delays its call", script: []reply{hinted(30 * second), ok}, options: on,
-		want: result{2, "", "1 retrying throttle 0; 2 succeeded", 400, 30 * second, false},
+		want: result{2, "", "1 retrying throttle 0; 2 succeeded", 401, 30 * second, false},
 	}, {
 		name: "Adaptive: a hint above MaxHint stops its call", script: []reply{hinted(time.Hour)}, options: on,
 		want: result{1, "hint_too_long", "1 stopped hint_too_long", 400, 0, true},
