@@ -10,7 +10,7 @@ require (
 )
 
 require (
-	github.com/aws/smithy-go v1.32.0 // indirect
+	github.com/aws/smithy-go v1.21.0 // indirect
 	golang.org/x/net v0.47.0 // indirect
 	golang.org/x/sys v0.38.0 // indirect
 	golang.org/x/text v0.31.0 // indirect
