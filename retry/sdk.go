@@ -3,7 +3,6 @@ package retry
 import (
 	"context"
 	"math"
-	"reflect"
 	"sync/atomic"
 	"time"
 
@@ -160,8 +159,9 @@ func (d *dependency) leaveDelay(opErr error, delay time.Duration) (forget func()
 	return func() { d.sdkDelays.CompareAndDelete(opErr, &delay) }
 }
 
-// canBeKey reports whether a map can find err again.
-func canBeKey(err error) bool {
-	v := reflect.ValueOf(err)
-	return v.Comparable() && v.Equal(v)
+// canBeKey reports whether a map can find err again. Comparing panics if err holds a slice
+// by value, and is false if it holds a NaN. Asking package reflect instead would allocate.
+func canBeKey(err error) (ok bool) {
+	defer func() { _ = recover() }()
+	return err == err //nolint:errorlint,gocritic,staticcheck // see above
 }
