@@ -124,7 +124,7 @@ func (l plainLoop) HandleFinalize(ctx context.Context, in middleware.FinalizeInp
 			call.abandon(NotReplayable, err)
 			break
 		}
-		out, metadata = call.send(ctx, in, next, l.r.opts.AttemptTimeout)
+		out, metadata = call.send(&sending{Context: ctx}, in, next, l.r.opts.AttemptTimeout)
 		call.settle()
 		call.proceed(replayOf(request))
 	}

@@ -20,6 +20,7 @@ type attachedCall struct {
 	Call
 
 	request     any                 // as it was before the loop copied it for an attempt
+	first       sending             // saves most calls an allocation
 	metadata    middleware.Metadata // of the latest attempt
 	rounds      int                 // the attempts that the loop has counted
 	unsettled   bool                // an attempt has been recorded, and not settled
@@ -76,7 +77,7 @@ func (s insideSDKLoop) HandleFinalize(ctx context.Context, in middleware.Finaliz
 		limit = 0
 	}
 	for c.Wait() == nil {
-		out, c.metadata = c.send(ctx, in, next, limit)
+		out, c.metadata = c.send(c.newSending(ctx), in, next, limit)
 		if n, ok := sdkMaxAttempts(in.Request); ok {
 			c.limitAttempts(n)
 		}
@@ -100,6 +101,14 @@ func (c *attachedCall) beginRound() {
 		c.settle()
 		c.attempt = attempt{}
 	}
+}
+
+func (c *attachedCall) newSending(ctx context.Context) *sending {
+	if c.sent > 0 { // the HTTP client may still hold the first
+		return &sending{Context: ctx}
+	}
+	c.first.Context = ctx
+	return &c.first
 }
 
 // loopWouldMiscount reports whether the loop must not see the latest failure: that uses up

@@ -2,10 +2,12 @@ package retry
 
 import (
 	"context"
+	"errors"
 	"io"
 	"sync/atomic"
 	"time"
 
+	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/middleware"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
@@ -35,21 +37,26 @@ func (s *sending) Value(key any) any {
 	return s.Context.Value(key)
 }
 
-// send makes one attempt through the rest of the stack, and records it. A limit of 0 is none.
-func (c *Call) send(ctx context.Context, in middleware.FinalizeInput, next middleware.FinalizeHandler, limit time.Duration) (
+// send makes one attempt through the rest of the stack, and records it. s is new, and has
+// only its Context. A limit of 0 is none.
+func (c *Call) send(s *sending, in middleware.FinalizeInput, next middleware.FinalizeHandler, limit time.Duration) (
 	middleware.FinalizeOutput, middleware.Metadata,
 ) {
-	s := &sending{Context: ctx}
 	if limit > 0 {
-		s.Context, s.cancel = c.attempt.startTimer(ctx, limit)
+		s.Context, s.cancel = c.attempt.startTimer(s.Context, limit)
 	}
 	out, metadata, err := next.HandleFinalize(s, in)
 	c.attempt.local = !s.sent.Load()
-	if s.cancel == nil {
+	if limit == 0 {
 		c.record(err)
 		return out, metadata
 	}
 
+	// A body that the timer has cut off fails to be read, and the SDK adds the response's
+	// status to that error. It must not pass for the service's answer.
+	if cause := context.Cause(s); errors.Is(cause, timeoutExpired(limit)) && isUnreadBody(err) {
+		err = cause
+	}
 	streaming := s.body != nil && !s.bodyClosed.Load()
 	c.attempt.timeout.whole = !streaming
 	c.record(err)
@@ -61,6 +68,10 @@ func (c *Call) send(ctx context.Context, in middleware.FinalizeInput, next middl
 		s.cancel()
 	}
 	return out, metadata
+}
+
+func isUnreadBody(err error) bool {
+	return errors.Is(err, context.Canceled) || errors.As(err, new(*smithy.DeserializationError))
 }
 
 // sendStep is the last step before the request is sent. Under AttemptTimeout, it keeps the
