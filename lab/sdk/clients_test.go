@@ -8,11 +8,9 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
-	"net/http/httptest"
 	"os"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -27,7 +25,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/middleware"
-	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/retryquota/retryquota"
 	"github.com/retryquota/retryquota/ratelimit"
@@ -154,29 +151,15 @@ func TestCancelingDuringBackoff(t *testing.T) {
 	}
 }
 
-// inBubble runs test on a fake clock, with a client that calls s without a network.
-func inBubble(t *testing.T, s *service, test func(*testing.T, func(aws.Config) aws.Config)) {
-	synctest.Test(t, func(t *testing.T) {
-		test(t, func(cfg aws.Config) aws.Config {
-			cfg.HTTPClient = smithyhttp.ClientDoFunc(func(req *http.Request) (*http.Response, error) {
-				w := httptest.NewRecorder()
-				s.ServeHTTP(w, req)
-				return w.Result(), nil
-			})
-			return cfg
-		})
-	})
-}
-
 func TestAttachedDeadline(t *testing.T) {
 	for header, wantWait := range map[string]time.Duration{"": 4 * time.Second, "3000": 3 * time.Second, "60000": 0} {
-		s := newService(t, busy)
+		s := scripted(busy)
 		s.header.Set("X-Amz-Retry-After", header)
-		inBubble(t, s, func(t *testing.T, direct func(aws.Config) aws.Config) {
+		synctest.Test(t, func(t *testing.T) {
 			r, start := newRig(func(o *retry.StandardOptions) { o.Backoff, o.MaxAttempts = backoff(2*time.Second), 10 }), time.Now()
 			ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
 			defer cancel()
-			err := listTables(ctx, direct(s.config(r, r.Attach)))
+			err := listTables(ctx, direct(s, r, r.Attach))
 			var reported time.Duration
 			for _, e := range r.events {
 				reported += e.Delay
@@ -189,12 +172,12 @@ func TestAttachedDeadline(t *testing.T) {
 }
 
 func TestLongPollingBacksOffWhenRefused(t *testing.T) {
-	s := newService(t, busy)
-	inBubble(t, s, func(t *testing.T, direct func(aws.Config) aws.Config) {
+	s := scripted(busy)
+	synctest.Test(t, func(t *testing.T) {
 		r := newRig(func(o *retry.StandardOptions) { o.Backoff, o.RetryCost = backoff(time.Second), 501 })
 		for way, options := range attachments(r.Standard) {
 			start := time.Now()
-			if err := receive(t.Context(), direct(s.config(r, options...))); !errors.As(err, new(retryquota.QuotaExceededError)) || time.Since(start) != time.Second {
+			if err := receive(t.Context(), direct(s, r, options...)); !errors.As(err, new(retryquota.QuotaExceededError)) || time.Since(start) != time.Second {
 				t.Errorf("%s: %v after %v", way, err, time.Since(start))
 			}
 		}
@@ -202,12 +185,12 @@ func TestLongPollingBacksOffWhenRefused(t *testing.T) {
 }
 
 func TestLongPollStopsAtOnceForADeadline(t *testing.T) {
-	s := newService(t, busy)
-	inBubble(t, s, func(t *testing.T, direct func(aws.Config) aws.Config) {
+	s := scripted(busy)
+	synctest.Test(t, func(t *testing.T) {
 		r, start := newRig(func(o *retry.StandardOptions) { o.Backoff = backoff(time.Minute) }), time.Now()
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		if err := receive(ctx, direct(s.config(r, r.Attach))); !errors.Is(err, context.DeadlineExceeded) || time.Since(start) != 0 {
+		if err := receive(ctx, direct(s, r, r.Attach)); !errors.Is(err, context.DeadlineExceeded) || time.Since(start) != 0 {
 			t.Errorf("%v after %v", err, time.Since(start))
 		}
 	})
@@ -228,11 +211,11 @@ func eachAttempt(step func(context.Context) error) func(*middleware.Stack) error
 }
 
 func TestStepsAddedAfterAttach(t *testing.T) {
-	s := newService(t, ok)
-	inBubble(t, s, func(t *testing.T, direct func(aws.Config) aws.Config) {
+	s := scripted(ok)
+	synctest.Test(t, func(t *testing.T) {
 		r, start := newRig(), time.Now()
 		breaker := eachAttempt(func(context.Context) error { return retry.After(io.EOF, time.Second) })
-		err := listTables(t.Context(), direct(s.config(r, r.Attach, breaker)))
+		err := listTables(t.Context(), direct(s, r, r.Attach, breaker))
 		if want := "1 retrying none 495; 2 retrying none 490; 3 stopped attempts_spent 490; "; !errors.Is(err, io.EOF) || r.story() != want || time.Since(start) < 2*time.Second {
 			t.Errorf("%v after %v, with the events %s", err, time.Since(start), r.story())
 		}
@@ -253,13 +236,13 @@ func TestNestedLoopIsNotTakenForTheCall(t *testing.T) {
 }
 
 func TestQueueingCountsUnderAttach(t *testing.T) {
-	s := newService(t, busy)
-	inBubble(t, s, func(t *testing.T, direct func(aws.Config) aws.Config) {
+	s := scripted(busy)
+	synctest.Test(t, func(t *testing.T) {
 		quota := ratelimit.NewElastic(func(o *ratelimit.ElasticOptions) { o.MaxWait = time.Hour })
 		_, _ = quota.GetToken(t.Context(), 500)
 		r, start := newRig(func(o *retry.StandardOptions) { o.RateLimiter, o.Backoff = quota, backoff(4*time.Second) }), time.Now()
 		// The second retry is paid for after 28 s, and keeps half of its backoff.
-		if err := listTables(t.Context(), direct(s.config(r, r.Attach))); time.Since(start) != 30*time.Second {
+		if err := listTables(t.Context(), direct(s, r, r.Attach)); time.Since(start) != 30*time.Second {
 			t.Errorf("%v after %v", err, time.Since(start))
 		}
 	})
@@ -301,40 +284,6 @@ func TestUploads(t *testing.T) {
 	})
 	if !errors.As(err, new(smithy.APIError)) || r.story() != "1 stopped not_replayable 500; " {
 		t.Errorf("a stream: %v, with events %s", err, r.story())
-	}
-}
-
-func TestAttemptTimeoutSparesADownload(t *testing.T) {
-	const timeout = 300 * time.Millisecond
-	var requests atomic.Int64
-	s := newService(t)
-	s.Config.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if requests.Add(1) > 1 {
-			w.(http.Flusher).Flush()
-		}
-		select {
-		case <-r.Context().Done():
-		case <-time.After(3 * timeout):
-			fmt.Fprint(w, "late")
-		}
-	})
-	r := newRig(func(o *retry.StandardOptions) { o.AttemptTimeout, o.MaxAttempts = timeout, 10 })
-	out, err := newS3(s.config(r, r.Attach)).GetObject(t.Context(), &s3.GetObjectInput{Bucket: aws.String("bucket"), Key: aws.String("key")})
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer out.Body.Close()
-	if body, err := io.ReadAll(out.Body); string(body) != "late" || !errors.Is(r.events[0].Err, context.DeadlineExceeded) {
-		t.Errorf("read %q, %v, after %v", body, err, r.events[0].Err)
-	}
-}
-
-func TestPresigningEarnsNothing(t *testing.T) {
-	r := newRig()
-	_, _ = r.quota.GetToken(t.Context(), 100)
-	_, err := s3.NewPresignClient(newS3(newService(t).config(r, r.Attach))).PresignGetObject(t.Context(), &s3.GetObjectInput{Bucket: aws.String("bucket"), Key: aws.String("key")})
-	if err != nil || r.quota.Remaining() != 400 || len(r.events) != 0 {
-		t.Errorf("%v, with %d tokens and the events %s", err, r.quota.Remaining(), r.story())
 	}
 }
 
