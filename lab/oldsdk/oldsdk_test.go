@@ -81,22 +81,52 @@ func TestTheVersionsAreOld(t *testing.T) {
 	}
 }
 
-// What docs/aws-sdk.md says of older SDKs.
-func TestDifferences(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		quota := ratelimit.NewTokenRateLimit(500)
-		theirs, start := awsretry.NewStandard(func(o *awsretry.StandardOptions) { o.RateLimiter, o.MaxBackoff = quota, time.Millisecond }), time.Now()
-		s := failing(9)
-		s.retryAfter = "3000"
-		_ = listQueues(t.Context(), s.config(theirs))
-		if quota.Remaining() != 490 || time.Since(start) > time.Second {
-			t.Errorf("two retries left %d tokens, and took %v", quota.Remaining(), time.Since(start))
+// The tests named after differences check what docs/aws-sdk.md says of older SDKs.
+
+func TestDifferencesInWhatIsRetried(t *testing.T) {
+	tooMany := &smithyhttp.ResponseError{
+		Response: &smithyhttp.Response{Response: &http.Response{StatusCode: http.StatusTooManyRequests}},
+		Err:      &smithy.GenericAPIError{Code: "UnknownError"},
+	}
+	for _, err := range []error{&smithy.GenericAPIError{Code: "ExpiredToken"}, tooMany} {
+		if theirs, ours := awsretry.NewStandard().IsErrorRetryable(err), retry.NewStandard().IsErrorRetryable(err); theirs || !ours {
+			t.Errorf("%v: the SDK's retryer says %v, and ours %v", err, theirs, ours)
 		}
-		expired := &smithy.GenericAPIError{Code: "ExpiredToken"}
-		if theirs.IsErrorRetryable(expired) || !retry.NewStandard().IsErrorRetryable(expired) {
-			t.Error("ExpiredToken is not retried by our retryer alone")
+	}
+}
+
+func TestDifferencesInCosts(t *testing.T) {
+	for err, want := range map[error][2]uint{
+		errors.New("connection reset"):              {5, 14},
+		context.DeadlineExceeded:                    {10, 14},
+		&smithy.GenericAPIError{Code: "Throttling"}: {5, 5},
+	} {
+		quotas := [2]*ratelimit.TokenRateLimit{ratelimit.NewTokenRateLimit(500), ratelimit.NewTokenRateLimit(500)}
+		_, _ = awsretry.NewStandard(func(o *awsretry.StandardOptions) { o.RateLimiter = quotas[0] }).GetRetryToken(t.Context(), err)
+		_, _ = retry.NewStandard(func(o *retry.StandardOptions) { o.RateLimiter = quotas[1] }).GetRetryToken(t.Context(), err)
+		if got := [2]uint{500 - quotas[0].Remaining(), 500 - quotas[1].Remaining()}; got != want {
+			t.Errorf("%v: the SDK's retryer and ours charge %v, want %v", err, got, want)
 		}
-	})
+	}
+}
+
+func TestDifferencesInWaits(t *testing.T) {
+	for r, ceiling := range map[aws.Retryer]time.Duration{awsretry.NewStandard(): 2 * time.Second, retry.NewStandard(): 50 * time.Millisecond} {
+		synctest.Test(t, func(t *testing.T) {
+			var longest time.Duration
+			for range 30 {
+				s, start := failing(1), time.Now()
+				s.retryAfter = "3000"
+				if err := listQueues(t.Context(), s.config(r)); err != nil {
+					t.Fatal(err)
+				}
+				longest = max(longest, time.Since(start))
+			}
+			if longest < ceiling/2 || longest > ceiling {
+				t.Errorf("%T: the longest wait is %v", r, longest)
+			}
+		})
+	}
 }
 
 func TestAccounting(t *testing.T) {
@@ -224,6 +254,21 @@ func TestHoldingRidesOutARestart(t *testing.T) {
 		wg.Wait()
 		if lost.Load() > 15 {
 			t.Errorf("%d of the 300 calls that met the restart are lost", lost.Load())
+		}
+	})
+}
+
+func TestAdaptiveResendsThrottles(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := retry.NewStandard(func(o *retry.StandardOptions) { o.Adaptive = true })
+		s := &service{latency: 10 * time.Millisecond, status: func(request int64) int {
+			if request <= 5 {
+				return http.StatusTooManyRequests
+			}
+			return http.StatusOK
+		}}
+		if err := listQueues(t.Context(), s.config(r, r.Attach)); err != nil || s.requests.Load() != 6 {
+			t.Errorf("%v after %d requests", err, s.requests.Load())
 		}
 	})
 }

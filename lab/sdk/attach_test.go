@@ -19,6 +19,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awsratelimit "github.com/aws/aws-sdk-go-v2/aws/ratelimit"
 	awsretry "github.com/aws/aws-sdk-go-v2/aws/retry"
+	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
@@ -180,19 +181,21 @@ func TestRetriesCanBeTurnedOffForAnOperation(t *testing.T) {
 
 func TestWatch(t *testing.T) {
 	for name, tt := range map[string]struct {
-		script []reply
-		cost   uint
-		want   bool
+		script          []reply
+		cost            uint
+		alone, attached bool
 	}{
-		"attempts spent": {[]reply{busy}, 14, true},
-		"quota exceeded": {[]reply{busy}, 501, true},
-		"saved":          {[]reply{busy, ok}, 14, false},
-		"fatal":          {[]reply{busy, denied}, 14, false},
+		"attempts spent": {[]reply{busy}, 14, false, true},
+		"quota exceeded": {[]reply{busy}, 501, true, true},
+		"saved":          {[]reply{busy, ok}, 14, false, false},
+		"fatal":          {[]reply{busy, denied}, 14, false, false},
 	} {
-		r := newRig(func(o *retry.StandardOptions) { o.RetryCost = tt.cost })
-		ctx, gaveUp := retry.Watch(t.Context())
-		if err := listTables(ctx, direct(scripted(tt.script...), r, r.Attach)); gaveUp() != tt.want {
-			t.Errorf("%s: gave up is %v after %v", name, gaveUp(), err)
+		for way, want := range map[string]bool{"alone": tt.alone, "attached": tt.attached} {
+			r := newRig(func(o *retry.StandardOptions) { o.RetryCost = tt.cost })
+			ctx, gaveUp := retry.Watch(t.Context())
+			if err := listTables(ctx, direct(scripted(tt.script...), r, attachments(r.Standard)[way]...)); gaveUp() != want {
+				t.Errorf("%s, %s: gave up is %v after %v", name, way, gaveUp(), err)
+			}
 		}
 	}
 }
@@ -258,10 +261,41 @@ func TestResendsObeyTheServersWait(t *testing.T) {
 	})
 }
 
+func TestTheSDKsLoopDoesNotSeeResends(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, r := scripted(throttled, throttled, busy, ok), newRig(adaptive)
+		var headers []string
+		server := http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+			headers = append(headers, req.Header.Get("Amz-Sdk-Request"))
+			s.ServeHTTP(w, req)
+		})
+		out, err := dynamodb.NewFromConfig(direct(slow(time.Millisecond, server), r, r.Attach)).ListTables(t.Context(), nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		const first, second = "attempt=1; max=3", "attempt=2; max=3"
+		seen, _ := awsretry.GetAttemptResults(out.ResultMetadata)
+		if !slices.Equal(headers, []string{first, first, first, second}) || len(seen.Results) != 2 || len(r.events) != 4 {
+			t.Errorf("the headers are %q, the SDK saw %d attempts, and the events are %s", headers, len(seen.Results), r.story())
+		}
+	})
+}
+
+// DynamoDB's client finds this fault while it reads a 200.
+func TestAWrongChecksumIsRetried(t *testing.T) {
+	for _, timeout := range []time.Duration{0, time.Minute} {
+		s, r := scripted(ok), newRig(func(o *retry.StandardOptions) { o.AttemptTimeout = timeout })
+		s.header.Set("X-Amz-Crc32", "1")
+		if err := listTables(t.Context(), direct(s, r, r.Attach)); reasonOf(err) != retry.AttemptsSpent || r.quota.Remaining() != 472 {
+			t.Errorf("AttemptTimeout %v: %v, with the events %s", timeout, err, r.story())
+		}
+	}
+}
+
 // A restart is what became of calls at 200 a second for 3 s, to a service that was down for 1.5 s of them.
 type restart struct{ lost, held, staleSignatures atomic.Int64 }
 
-func runRestart(t *testing.T, maxHold time.Duration, maxAttempts int) *restart {
+func runRestart(t *testing.T, way string, maxHold time.Duration, maxAttempts int) *restart {
 	result := new(restart)
 	synctest.Test(t, func(t *testing.T) {
 		start, up, down := time.Now(), scripted(ok), scripted(busy)
@@ -283,7 +317,7 @@ func runRestart(t *testing.T, maxHold time.Duration, maxAttempts int) *restart {
 				}
 			}
 		})
-		cfg := direct(server, r, r.Attach)
+		cfg := direct(server, r, attachments(r)[way]...)
 		cfg.RetryMaxAttempts = maxAttempts
 		db := dynamodb.NewFromConfig(cfg)
 		var wg sync.WaitGroup
@@ -301,13 +335,13 @@ func runRestart(t *testing.T, maxHold time.Duration, maxAttempts int) *restart {
 }
 
 func TestHoldingRidesOutARestart(t *testing.T) {
-	without := runRestart(t, 0, 0).lost.Load()
-	if without < 250 {
-		t.Fatalf("only %d calls are lost without holding", without)
+	without, alone := runRestart(t, "attached", 0, 0).lost.Load(), runRestart(t, "alone", 2*time.Second, 0).lost.Load()
+	if min(without, alone) < 250 {
+		t.Fatalf("only %d calls are lost without holding, and %d without Attach", without, alone)
 	}
 	// With two attempts, each probe that fails is a call's last.
 	for maxAttempts, limit := range map[int]int64{0: without / 20, 5: without / 20, 2: without / 5} {
-		got := runRestart(t, 2*time.Second, maxAttempts)
+		got := runRestart(t, "attached", 2*time.Second, maxAttempts)
 		t.Logf("RetryMaxAttempts %d: %d calls lost, and %d without holding", maxAttempts, got.lost.Load(), without)
 		if got.lost.Load() > limit || got.held.Load() == 0 || got.staleSignatures.Load() > 0 {
 			t.Errorf("RetryMaxAttempts %d: %d lost, %d held for over a second, %d stale signatures", maxAttempts, got.lost.Load(), got.held.Load(), got.staleSignatures.Load())
@@ -336,6 +370,9 @@ func TestHoldingInAnOutage(t *testing.T) {
 					return
 				}
 				sent.Add(int64(stop.Attempts))
+				if errors.As(err, new(*awsretry.MaxAttemptsError)) == (stop.Reason == retry.Down) {
+					t.Errorf("the reason is %v in %v", stop.Reason, err)
+				}
 				if stop.Reason == retry.Down {
 					down.Add(1)
 				}
@@ -410,6 +447,30 @@ func TestNoErrorOutlivesItsCall(t *testing.T) {
 		}
 		runtime.KeepAlive(r)
 	})
+}
+
+// What docs/aws-sdk.md says that our retryer cannot do without Attach.
+func TestWithoutAttach(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, start := newRig(func(o *retry.StandardOptions) { o.Backoff, o.AttemptTimeout = backoff(time.Hour), time.Second }), time.Now()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		err := listTables(ctx, direct(slow(2*time.Second, scripted(busy)), r))
+		if !errors.As(r.events[0].Err, new(smithy.APIError)) {
+			t.Errorf("AttemptTimeout applied: %v", r.events[0].Err)
+		}
+		if time.Since(start) != time.Minute || r.quota.Remaining() != 486 {
+			t.Errorf("a backoff past the deadline: %v after %v, with %d tokens", err, time.Since(start), r.quota.Remaining())
+		}
+	})
+
+	r := newRig()
+	_, err := newS3(direct(scripted(busy), r, v4.SwapComputePayloadSHA256ForUnsignedPayloadMiddleware)).PutObject(t.Context(), &s3.PutObjectInput{
+		Bucket: aws.String("bucket"), Key: aws.String("key"), Body: io.MultiReader(strings.NewReader("a")), ContentLength: aws.Int64(1),
+	}, func(o *s3.Options) { o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired })
+	if err == nil || errors.As(err, new(smithy.APIError)) || r.quota.Remaining() != 486 {
+		t.Errorf("a stream: %v, with %d tokens", err, r.quota.Remaining())
+	}
 }
 
 // The two warnings of docs/aws-sdk.md.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
 	"slices"
 	"time"
 
@@ -34,12 +35,12 @@ func withElasticQuota(cfg aws.Config) *dynamodb.Client {
 }
 
 func withOurRetryer(cfg aws.Config) *dynamodb.Client {
+	r := retry.NewStandard(func(s *retry.StandardOptions) {
+		s.Name = "dynamodb"
+		s.MaxAttempts, s.BaseDelay = 4, 25*time.Millisecond // DynamoDB's own defaults
+		s.Adaptive = cfg.RetryMode == aws.RetryModeAdaptive
+	})
 	db := dynamodb.NewFromConfig(cfg, func(o *dynamodb.Options) {
-		r := retry.NewStandard(func(s *retry.StandardOptions) {
-			s.Name = "dynamodb"
-			s.MaxAttempts, s.BaseDelay = 4, 25*time.Millisecond // DynamoDB's own defaults
-			s.Adaptive = o.RetryMode == aws.RetryModeAdaptive
-		})
 		o.Retryer = r
 		o.APIOptions = append(o.APIOptions, r.Attach)
 	})
@@ -95,14 +96,17 @@ func writeBatch(ctx context.Context, r *retry.Standard, db *dynamodb.Client, ite
 
 // A batch that comes back with unprocessed items goes on for as long as it makes progress.
 func Example_progress() {
-	orders := newTable(func(asked int) int { return min(asked, 4) })
-	r := retry.NewStandard(func(o *retry.StandardOptions) { o.ThrottleBaseDelay = 10 * time.Millisecond })
-	db := withOurRetryer(direct(orders, nil))
-	for batch := range slices.Chunk(puts(50), 25) {
-		if err := writeBatch(context.Background(), r, db, batch); err != nil {
-			fmt.Println(err)
+	orders := newTable(func(asked int) int { return min(asked, 20) })
+	ctx, cfg, items := context.Background(), direct(orders, nil), puts(40)
+
+	cfg.RetryMode = aws.RetryModeAdaptive
+	db := withOurRetryer(cfg) // the recipe of level 3
+	batches := retry.NewStandard()
+	for batch := range slices.Chunk(items, 25) {
+		if err := writeBatch(ctx, batches, db, batch); err != nil {
+			log.Fatal(err)
 		}
 	}
 	fmt.Println(len(orders.written), "items in", orders.requests, "requests")
-	// Output: 50 items in 14 requests
+	// Output: 40 items in 3 requests
 }

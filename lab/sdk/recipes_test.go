@@ -116,7 +116,10 @@ func puts(n int) []types.WriteRequest {
 
 func TestProgressFinishesABatchJob(t *testing.T) {
 	const items, perSecond = 3000, 200
-	for _, workers := range []int{1, 8} {
+	for _, tt := range []struct {
+		workers int
+		mode    aws.RetryMode
+	}{{1, ""}, {1, aws.RetryModeAdaptive}, {8, aws.RetryModeAdaptive}, {64, aws.RetryModeAdaptive}} {
 		synctest.Test(t, func(t *testing.T) {
 			capacity := rate.NewLimiter(perSecond, perSecond)
 			orders := newTable(func(asked int) int {
@@ -124,10 +127,12 @@ func TestProgressFinishesABatchJob(t *testing.T) {
 				capacity.AllowN(time.Now(), n)
 				return n
 			})
-			db, r, start := withOurRetryer(direct(slow(10*time.Millisecond, orders), nil)), retry.NewStandard(), time.Now()
+			cfg := direct(slow(10*time.Millisecond, orders), nil)
+			cfg.RetryMode = tt.mode
+			db, r, start := withOurRetryer(cfg), retry.NewStandard(), time.Now()
 			batches := make(chan []types.WriteRequest)
 			var wg sync.WaitGroup
-			for range workers {
+			for range tt.workers {
 				wg.Go(func() {
 					for batch := range batches {
 						if err := writeBatch(t.Context(), r, db, batch); err != nil {
@@ -143,9 +148,9 @@ func TestProgressFinishesABatchJob(t *testing.T) {
 			wg.Wait()
 
 			took := time.Since(start)
-			t.Logf("%d workers: %v, in %d requests", workers, took, orders.requests)
+			t.Logf("%+v: %v, in %d requests", tt, took, orders.requests)
 			if len(orders.written) != items || took > 20*time.Second {
-				t.Errorf("%d workers wrote %d items in %v", workers, len(orders.written), took)
+				t.Errorf("%+v: %d items in %v", tt, len(orders.written), took)
 			}
 			for item, times := range orders.written {
 				if times != 1 {
