@@ -125,6 +125,8 @@ func TestCheckReadsTheBody(t *testing.T) {
 			return retry.Mark(err, retry.Transient)
 		case "later":
 			return retry.After(err, 0)
+		case "wrapped":
+			return fmt.Errorf("%w: %w", err, retryhttp.Check(resp))
 		case "unknown", "connection reset":
 			return err
 		}
@@ -149,7 +151,10 @@ func TestCheckReadsTheBody(t *testing.T) {
 			{"GET", 200, "busy", headers("Retry-After", "3600"), retry.HintTooLong, 1},
 			{"GET", 200, "busy", headers("X-Should-Retry", "false"), retry.ServerRefused, 1},
 			{"GET", 503, "unknown", nil, 0, 1},
+			{"GET", 429, "unknown", nil, 0, 1},
+			{"POST", 429, "wrapped", nil, retry.AttemptsSpent, 3},
 			{"GET", 400, "connection reset", nil, 0, 1},
+			{"GET", 200, "connection reset", nil, retry.AttemptsSpent, 3},
 			{"GET", 503, "", nil, retry.AttemptsSpent, 3},
 			{"GET", 200, "", nil, 0, 1},
 		} {

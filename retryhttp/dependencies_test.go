@@ -52,7 +52,7 @@ func TestPanicInRetryerBreaksOneCall(t *testing.T) {
 }
 
 func TestCrawlKeepsMemoryBoundedAndFailingHostsDrained(t *testing.T) {
-	for _, crawled := range []int{200, 503} {
+	for crawled, hosts := range map[int]int{200: 30_000, 503: 10_000} { // a host that fails takes three requests
 		synctest.Test(t, func(t *testing.T) {
 			transport := retryhttp.NewTransport(roundTripFunc(func(r *http.Request) (*http.Response, error) {
 				if r.URL.Host == "down.test" {
@@ -65,7 +65,7 @@ func TestCrawlKeepsMemoryBoundedAndFailingHostsDrained(t *testing.T) {
 			for visit(t, transport, "http://down.test") != retry.QuotaExceeded {
 			}
 			before := testheap.Live()
-			for i := range 30_000 {
+			for i := range hosts {
 				visit(t, transport, fmt.Sprintf("http://host%d.test", i))
 			}
 			if grown := testheap.Live() - before; grown > 8<<20 {

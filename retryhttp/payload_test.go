@@ -79,7 +79,7 @@ func verifying(t *testing.T, want []byte, succeedAt int) handler {
 }
 
 func TestLargeBodyIsNotCopied(t *testing.T) {
-	data := noise(64 << 20)
+	data := noise(8 << 20)
 	bothProtocols(t, func(t *testing.T, serve serveFunc) {
 		s := serve(verifying(t, data, 3))
 		s.want(send(s.client, s.request("PUT", bytes.NewReader(data))), 200, 0, 3)

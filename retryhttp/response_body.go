@@ -73,12 +73,12 @@ func (b *responseBody) Read(p []byte) (int, error) {
 
 func (b *responseBody) readSource(p []byte) (int, error) {
 	n, err := b.source.Read(p)
-	switch {
-	case err == io.EOF: // net/http does not insist on a Close after this
+	if err == io.EOF { // net/http does not insist on a Close after this
 		b.cancel()
-	case errors.Is(err, context.Canceled): // which is all that HTTP/2 says of AttemptTimeout
+	}
+	if errors.Is(err, context.Canceled) { // which is all that HTTP/2 says of AttemptTimeout
 		if cause := context.Cause(b.ctx); errors.Is(cause, context.DeadlineExceeded) {
-			err = cause
+			return n, cause
 		}
 	}
 	return n, err

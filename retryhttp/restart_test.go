@@ -10,48 +10,49 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/retryquota/retryquota/retry"
 	"github.com/retryquota/retryquota/retryhttp"
 )
 
-// A restartingServer counts the POSTs that it handles twice.
-type restartingServer struct {
-	addr   string
-	server *http.Server
-	posts  sync.Map
-	twice  atomic.Int64
+// A restart takes a server away for a second, 50 ms after two new clients have begun to call it.
+// Their quotas so have next to no savings.
+type restart struct {
+	http2   bool
+	latency time.Duration
+	listen  func() net.Listener
+	dial    func(ctx context.Context, network, addr string) (net.Conn, error)
+
+	posts sync.Map
+	twice atomic.Int64 // POSTs that were handled twice
 }
 
-func (s *restartingServer) start(t *testing.T) {
-	listener, err := net.Listen("tcp", s.addr)
-	if err != nil {
-		t.Fatal(err)
-	}
-	server := &http.Server{Handler: s, Protocols: new(http.Protocols)}
-	server.Protocols.SetHTTP1(true)
-	server.Protocols.SetUnencryptedHTTP2(true)
-	s.addr, s.server = listener.Addr().String(), server
-	go func() { _ = server.Serve(listener) }()
-	t.Cleanup(func() { _ = server.Close() })
-}
-
-func (s *restartingServer) ServeHTTP(_ http.ResponseWriter, r *http.Request) {
-	id, err := io.ReadAll(r.Body)
-	if err != nil || r.Method != http.MethodPost {
+func (r *restart) ServeHTTP(_ http.ResponseWriter, req *http.Request) {
+	id, err := io.ReadAll(req.Body)
+	time.Sleep(r.latency)
+	if err != nil || req.Method != http.MethodPost {
 		return
 	}
-	_, again := s.posts.LoadOrStore(string(id), true)
+	_, again := r.posts.LoadOrStore(string(id), true)
 	if again {
-		s.twice.Add(1)
+		r.twice.Add(1)
 	}
 }
 
-// A tally counts one client's lost calls.
+func (r *restart) serve(t *testing.T) *http.Server {
+	server, listener := &http.Server{Handler: r, Protocols: withoutTLS(r.http2)}, r.listen()
+	go func() { _ = server.Serve(listener) }()
+	t.Cleanup(func() { _ = server.Close() })
+	return server
+}
+
+// A tally is what became of one client's calls.
 type tally struct {
-	lost atomic.Int64 // GETs, and POSTs that were refused a connection
-	cut  atomic.Int64 // POSTs that may have been handled
+	lost  atomic.Int64  // GETs, and POSTs that were refused a connection
+	cut   atomic.Int64  // POSTs that may have been handled
+	stall time.Duration // the most that a call was begun late
 }
 
 func (l *tally) note(got outcome) {
@@ -64,66 +65,102 @@ func (l *tally) note(got outcome) {
 	}
 }
 
-// warm gives a retryer the savings of ten healthy seconds, without the wait.
-func warm(o *retry.StandardOptions) { _ = o.RateLimiter.AddTokens(5000) }
-
-// traffic sends 500 calls a second to target, GETs and POSTs in turn, until ctx ends.
-func (l *tally) traffic(ctx context.Context, target string, http2 bool, option func(*retry.StandardOptions)) {
-	base := &http.Transport{Protocols: new(http.Protocols)}
-	base.Protocols.SetHTTP1(!http2)
-	base.Protocols.SetUnencryptedHTTP2(http2)
-	client := &http.Client{Transport: retryhttp.NewTransport(base, func(o *retryhttp.Options) {
-		o.Retryer = func(string) *retry.Standard { return retry.NewStandard(warm, option) }
-	})}
+// traffic makes 500 calls a second, GETs and POSTs in turn, until ctx ends.
+func (r *restart) traffic(ctx context.Context, l *tally) {
+	base := &http.Transport{Protocols: withoutTLS(r.http2), DialContext: r.dial}
+	defer base.CloseIdleConnections()
+	client := &http.Client{Transport: retryhttp.NewTransport(base)}
 	var calls sync.WaitGroup
-	for i, start := 0, time.Now(); ctx.Err() == nil; i++ {
-		time.Sleep(time.Until(start.Add(time.Duration(i) * 2 * time.Millisecond)))
-		req, _ := http.NewRequest([]string{"GET", "POST"}[i%2], target, strings.NewReader(rand.Text()))
+	for i, due := 0, time.Now(); ctx.Err() == nil; i, due = i+1, due.Add(2*time.Millisecond) {
+		time.Sleep(time.Until(due))
+		l.stall = max(l.stall, time.Since(due))
+		req, _ := http.NewRequestWithContext(context.WithoutCancel(ctx), []string{"GET", "POST"}[i%2], "http://site.test", strings.NewReader(rand.Text()))
 		calls.Go(func() { l.note(send(client, req)) })
 	}
 	calls.Wait()
 }
 
-// restart takes a server away for a second, and returns how many calls two clients lost.
-func restart(t *testing.T, http2 bool) (byDefault, withoutHolding int64) {
-	server := &restartingServer{addr: "127.0.0.1:0"}
-	server.start(t)
-	target, old := "http://"+server.addr, server.server
-
+// run reports whether the default options lost 50 times fewer calls than MaxHold 0, and the
+// longest that the machine stalled.
+func (r *restart) run(t *testing.T) (fewer bool, stall time.Duration) {
+	old := r.serve(t)
 	var holding, plain tally
 	var running sync.WaitGroup
 	ctx, stop := context.WithCancel(t.Context())
-	running.Go(func() { holding.traffic(ctx, target, http2, func(*retry.StandardOptions) {}) })
-	running.Go(func() { plain.traffic(ctx, target, http2, func(o *retry.StandardOptions) { o.MaxHold = 0 }) })
+	running.Go(func() { r.traffic(ctx, &holding) })
+	running.Go(func() {
+		r.traffic(retryhttp.WithOptions(ctx, func(o *retry.StandardOptions) { o.MaxHold = 0 }), &plain)
+	})
 
-	time.Sleep(300 * time.Millisecond)
+	time.Sleep(50 * time.Millisecond)
 	closed := make(chan struct{})
 	old.RegisterOnShutdown(func() { close(closed) })
 	running.Go(func() { _ = old.Shutdown(t.Context()) })
 	<-closed
 	time.Sleep(time.Second)
-	server.start(t)
-	time.Sleep(700 * time.Millisecond)
+	r.serve(t)
+	time.Sleep(1200 * time.Millisecond)
 	stop()
 	running.Wait()
 
-	t.Logf("%d lost and %d cut; with MaxHold 0, %d and %d", holding.lost.Load(), holding.cut.Load(), plain.lost.Load(), plain.cut.Load())
-	if n := server.twice.Load(); n > 0 {
+	t.Logf("%d lost and %d cut; with MaxHold 0, %d and %d; stalled for %v",
+		holding.lost.Load(), holding.cut.Load(), plain.lost.Load(), plain.cut.Load(), holding.stall)
+	if n := r.twice.Load(); n > 0 {
 		t.Errorf("%d POSTs were handled twice", n)
 	}
-	return holding.lost.Load(), plain.lost.Load()
+	return plain.lost.Load() >= 50*max(holding.lost.Load(), 1), holding.stall
 }
 
+// A new quota pays for 35 retries at a time. A machine that stalls turns the calls into bursts
+// that are larger, so the count is judged only if it has not. TestRestartInFakeTime always judges it.
 func TestRestart(t *testing.T) {
 	for name, http2 := range map[string]bool{"HTTP1": false, "HTTP2": true} {
 		t.Run(name, func(t *testing.T) {
-			// A busy machine can stall the clients, which then send bursts and not a steady stream.
-			for range 3 {
-				if byDefault, withoutHolding := restart(t, http2); withoutHolding >= 50*max(byDefault, 1) {
-					return
+			t.Parallel()
+			var addr atomic.Value
+			addr.Store("127.0.0.1:0")
+			r := &restart{http2: http2}
+			r.listen = func() net.Listener {
+				listener, err := net.Listen("tcp", addr.Load().(string))
+				if err != nil {
+					t.Fatal(err)
 				}
+				addr.Store(listener.Addr().String())
+				return listener
 			}
-			t.Error("holding did not lose 50 times fewer calls")
+			r.dial = func(ctx context.Context, network, _ string) (net.Conn, error) {
+				return new(net.Dialer).DialContext(ctx, network, addr.Load().(string))
+			}
+			switch fewer, stall := r.run(t); {
+			case fewer:
+			case stall > 20*time.Millisecond:
+				t.Skip("the machine was too busy to send a steady stream")
+			default:
+				t.Error("holding did not lose 50 times fewer calls")
+			}
+		})
+	}
+}
+
+// The server is quick. With a slow one, more retries are under way than a new quota can pay for.
+func TestRestartInFakeTime(t *testing.T) {
+	for name, http2 := range map[string]bool{"HTTP1": false, "HTTP2": true} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var port atomic.Pointer[pipeListener]
+				r := &restart{http2: http2, latency: 5 * time.Millisecond}
+				r.listen = func() net.Listener {
+					port.Store(newPipeListener())
+					return port.Load()
+				}
+				r.dial = func(ctx context.Context, network, addr string) (net.Conn, error) {
+					return port.Load().dial(ctx, network, addr)
+				}
+				if fewer, _ := r.run(t); !fewer {
+					t.Error("holding did not lose 50 times fewer calls")
+				}
+				time.Sleep(time.Minute) // net/http lingers over some connections
+			})
 		})
 	}
 }

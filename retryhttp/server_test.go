@@ -74,7 +74,7 @@ func newSite(t *testing.T, http2 bool, h handler, optFns ...func(*retry.Standard
 }
 
 func newSiteInMemory(t *testing.T, http2 bool, h handler, optFns ...func(*retry.StandardOptions)) *site {
-	s, listener := unstartedSite(t, http2, h, optFns), make(pipeListener)
+	s, listener := unstartedSite(t, http2, h, optFns), newPipeListener()
 	s.Server, s.config.Protocols = &httptest.Server{URL: "http://site.test"}, withoutTLS(http2)
 	s.base = &http.Transport{Protocols: withoutTLS(http2), DialContext: listener.dial}
 	go func() { _ = s.config.Serve(listener) }()
@@ -93,24 +93,35 @@ func withoutTLS(http2 bool) *http.Protocols {
 	return protocols
 }
 
-// A pipeListener accepts the connections that its dial makes.
-type pipeListener chan net.Conn
+// A pipeListener accepts the connections that its dial makes, and refuses them once it is closed.
+type pipeListener struct {
+	conns  chan net.Conn
+	closed chan struct{}
+}
 
-func (l pipeListener) dial(context.Context, string, string) (net.Conn, error) {
+func newPipeListener() *pipeListener { return &pipeListener{make(chan net.Conn), make(chan struct{})} }
+
+func (l *pipeListener) dial(context.Context, string, string) (net.Conn, error) {
 	client, server := net.Pipe()
-	l <- server
-	return client, nil
-}
-
-func (l pipeListener) Accept() (net.Conn, error) {
-	if conn, open := <-l; open {
-		return conn, nil
+	select {
+	case l.conns <- server:
+		return client, nil
+	case <-l.closed:
+		return nil, &net.OpError{Op: "dial", Err: errors.New("connection refused")}
 	}
-	return nil, net.ErrClosed
 }
 
-func (l pipeListener) Close() error { close(l); return nil }
-func (pipeListener) Addr() net.Addr { return new(net.TCPAddr) }
+func (l *pipeListener) Accept() (net.Conn, error) {
+	select {
+	case conn := <-l.conns:
+		return conn, nil
+	case <-l.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+func (l *pipeListener) Close() error { close(l.closed); return nil }
+func (*pipeListener) Addr() net.Addr { return new(net.TCPAddr) }
 
 func unstartedSite(t *testing.T, http2 bool, h handler, optFns []func(*retry.StandardOptions)) *site {
 	s := &site{t: t, quota: ratelimit.NewTokenRateLimit(500), config: &http.Server{ErrorLog: log.New(io.Discard, "", 0)}}

@@ -65,10 +65,13 @@ func TestWhatIsRetried(t *testing.T) {
 }
 
 func TestOutageIsContainedToItsHost(t *testing.T) {
-	bothProtocols(t, func(t *testing.T, serve serveFunc) {
+	bothProtocolsInFakeTime(t, func(t *testing.T, serve serveFunc) {
 		down, blip := serve(statuses(503)), serve(statuses(503, 200))
-		down.base.MaxConnsPerHost = 20
-		client := &http.Client{Transport: retryhttp.NewTransport(down.base)}
+		down.base.MaxConnsPerHost, blip.URL = 20, "http://blip.test"
+		bases := map[string]*http.Transport{"site.test": down.base, "blip.test": blip.base}
+		client := &http.Client{Transport: retryhttp.NewTransport(roundTripFunc(func(req *http.Request) (*http.Response, error) {
+			return bases[req.URL.Host].RoundTrip(req)
+		}))}
 		var wg sync.WaitGroup
 		for range 1000 {
 			wg.Go(func() {
