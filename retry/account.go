@@ -42,9 +42,9 @@ func (r *Standard) price(f *failure) uint {
 }
 
 // firstAttemptSucceeded is all the bookkeeping of a call that succeeds at once.
-func (r *Standard) firstAttemptSucceeded() {
+func (r *Standard) firstAttemptSucceeded(t ticket) {
 	r.deposit()
-	r.gate.succeeded(false)
+	r.gate.succeeded(t, false)
 }
 
 func (r *Standard) deposit() {
@@ -66,22 +66,25 @@ func (c *Call) settle() {
 			c.deposited = true
 			c.r.deposit()
 		}
-		c.r.gate.succeeded(isRetry)
+		c.r.gate.succeeded(a.ticket, isRetry)
 	case h != unhealthy && !c.cutShort:
 		a.refund()
+		// It earns nothing, but it is no sign of an outage. A poller may see little but redis.Nil.
+		if !a.local {
+			c.r.gate.succeeded(a.ticket, isRetry)
+		}
 	default:
 		a.forfeit()
 		if c.last.class.retryable() {
-			c.r.gate.failed(isRetry)
-			c.holding.ownFailures++
+			c.r.gate.failed(a.ticket, isRetry)
 		}
 	}
 }
 
-// pay takes the coming retry's tokens from the quota.
+// pay takes the coming retry's tokens from the quota, unless it has them.
 func (c *Call) pay(ctx context.Context) error {
-	if c.last.health() == healthy {
-		return nil // the retry is free, whatever state the quota is in
+	if c.attempt.paid || c.last.health() == healthy { // that retry is free, whatever state the quota is in
+		return nil
 	}
 	release, err := c.r.opts.RateLimiter.GetToken(ctx, c.attempt.cost)
 	if err == nil {
@@ -105,7 +108,7 @@ func (c *Call) buy() {
 	}
 }
 
-// queueForTokens pays for a retry that buy could not pay for.
+// queueForTokens pays for a retry that could not pay at once.
 func (c *Call) queueForTokens() {
 	a := &c.attempt
 	if !a.mustQueue {
@@ -126,7 +129,9 @@ func (c *Call) queueForTokens() {
 		c.abandon(Deadline, noTimeFor(wait))
 		return
 	}
-	c.observe(Retrying, 0, wait)
+	if !c.reported { // a retry that queues after a hold was announced before that
+		c.observe(Retrying, 0, wait)
+	}
 }
 
 // refuse ends a call whose retry the quota has failed with err.

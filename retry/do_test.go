@@ -358,6 +358,29 @@ func TestBackoffErrorStops(t *testing.T) {
 	r.want(t, 1, 400)
 }
 
+func TestAPanicLosesNoTokens(t *testing.T) {
+	for _, timeout := range []time.Duration{0, time.Hour} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(func(o *retry.StandardOptions) { o.AttemptTimeout, o.Observe = timeout, nil })
+			var last context.Context
+			defer func() {
+				if recover() != "boom" || timeout > 0 && last.Err() == nil {
+					t.Errorf("the panic was lost, or left its attempt's timeout running")
+				}
+				r.want(t, 2, 400)
+			}()
+			_, _ = retry.Do(t.Context(), r.Standard, func(ctx context.Context) (int, error) {
+				last = ctx
+				r.calls++
+				if r.calls == 2 {
+					panic("boom")
+				}
+				return 0, errBusy
+			})
+		})
+	}
+}
+
 func TestPanicPassesThrough(t *testing.T) {
 	defer func() {
 		if p := recover(); p != "boom" {

@@ -10,7 +10,7 @@ const (
 	Succeeded Outcome = iota
 	// Failed ends a call whose attempt failed with a [Fatal] error.
 	Failed
-	// Retrying follows a failed attempt when a retry has been paid for.
+	// Retrying follows a failed attempt when a retry has been allowed.
 	Retrying
 	// Stopped ends a call whose failed attempt is not retried, for a [Reason].
 	Stopped
@@ -49,12 +49,12 @@ type Event struct {
 	Rate    float64
 	HasRate bool
 
-	// Unsent says that the event is about an attempt that was not sent: it was
-	// Abandoned, or was held to the end. Err is then that of the attempt before.
+	// Unsent says that the event is about an attempt that was not sent: it was Abandoned,
+	// was held to the end, or could not pay after its hold. Err is then that of the attempt before.
 	Unsent bool
 
-	// Cost is the price of a retry: paid when Retrying, refused when Stopped by
-	// the quota, and otherwise refunded.
+	// Cost is the price of a retry: charged when Retrying, refused when Stopped by
+	// the quota, and otherwise refunded. A retry that is held pays when it goes.
 	Cost uint
 
 	// Balance is what the quota holds afterwards, if HasBalance.
@@ -64,7 +64,7 @@ type Event struct {
 
 // observe reports a decision.
 func (c *Call) observe(outcome Outcome, reason Reason, delay time.Duration) {
-	unsent, held := c.reported || outcome == Abandoned, c.holding.latest
+	unsent, held := c.reported || c.withheld || outcome == Abandoned, c.holding.latest
 	c.reported, c.holding.latest = true, 0
 	o := &c.r.opts
 	if o.Observe == nil {

@@ -21,31 +21,52 @@ import (
 //
 // The zero value is a gate for a healthy dependency.
 type gate struct {
-	// troubled says that the last attempt failed, or that a retry is held. It is written
-	// under mu, and is all that a success reads while the dependency is healthy.
+	// troubled says that no attempt has begun and succeeded since a failure, or that a retry is
+	// held. It is written under mu, and is all that a call reads while the dependency is healthy.
 	troubled atomic.Bool
+	tickets  atomic.Uint64 // the last that was given out
 
 	mu      sync.Mutex
 	history history
-	held    queue.Queue[time.Duration] // each with its retryer's probe interval
-	probes  int                        // the turns that the timer gave last; 0 after a failure
-	timer   *time.Timer                // set only while a retry is held
+	drain   drain
+	held    queue.Queue[probing]
+	probes  int         // the turns that the timer gave last; 0 after a failure
+	timer   *time.Timer // set only while a retry is held
 }
 
 // A heldRetry is a place in a gate's queue. It is woken when it has its turn.
-type heldRetry = *queue.Waiter[time.Duration]
+type heldRetry = *queue.Waiter[probing]
 
-// succeeded notes an attempt that found the dependency healthy.
-func (g *gate) succeeded(isRetry bool) {
+// probing is the range of the time between probes, as a held retry's options give it.
+type probing struct{ soonest, latest time.Duration }
+
+// interval grows with the outage, or the probes of a long hold would use up the quota.
+func (p probing) interval(outage time.Duration) time.Duration {
+	return max(p.soonest, min(outage/5, p.latest))
+}
+
+// began notes an attempt that is about to be sent.
+func (g *gate) began() ticket {
+	if !g.troubled.Load() {
+		return 0
+	}
+	return ticket(g.tickets.Add(1))
+}
+
+// succeeded notes an attempt that found the dependency up.
+func (g *gate) succeeded(t ticket, isRetry bool) {
 	if g.troubled.Load() {
-		g.succeededInTrouble(isRetry)
+		g.succeededInTrouble(t, isRetry)
 	}
 }
 
-func (g *gate) succeededInTrouble(isRetry bool) {
+func (g *gate) succeededInTrouble(t ticket, isRetry bool) {
 	now := time.Now()
 	g.mu.Lock()
 	defer g.unlock()
+	if leftover := g.drain.addSuccess(t, ticket(g.tickets.Load())); leftover {
+		return
+	}
 	switch falseAlarm := g.history.addSuccess(isRetry, now); {
 	case falseAlarm:
 		g.giveTurns(g.held.Len())
@@ -57,10 +78,11 @@ func (g *gate) succeededInTrouble(isRetry bool) {
 }
 
 // failed notes an attempt that was Transient or a Throttle.
-func (g *gate) failed(isRetry bool) {
+func (g *gate) failed(t ticket, isRetry bool) {
 	now := time.Now()
 	g.mu.Lock()
 	defer g.unlock()
+	g.drain.addFailure(t, ticket(g.tickets.Load()))
 	g.history.addFailure(isRetry, now)
 	g.probes = 0
 }
@@ -82,14 +104,14 @@ func (g *gate) recall() history {
 
 // join holds a retry if the dependency is down or others are held. It also holds one that has
 // not paid while those just let go still have the tokens. Otherwise it returns nil.
-func (g *gate) join(probeInterval time.Duration, paid bool) heldRetry {
+func (g *gate) join(p probing, paid bool) heldRetry {
 	now := time.Now()
 	g.mu.Lock()
 	defer g.unlock()
 	if g.held.Len() == 0 && !g.history.down(now) && (paid || !g.history.catchingUp(now)) {
 		return nil
 	}
-	return g.held.Join(probeInterval)
+	return g.held.Join(p)
 }
 
 // rejoin gives back its place to a retry that could not use its turn.
@@ -99,7 +121,7 @@ func (g *gate) rejoin(w heldRetry) {
 	g.held.Rejoin(w)
 }
 
-// leave takes out a retry whose hold has run out, and reports whether it has just got its turn.
+// leave takes out a retry that waits no longer, and reports whether it has just got its turn.
 func (g *gate) leave(w heldRetry) (hasTurn bool) {
 	g.mu.Lock()
 	defer g.unlock()
@@ -137,9 +159,9 @@ func (g *gate) unlock() {
 		g.stopTimer()
 		g.probes = 0
 	case g.timer == nil:
-		g.timer = time.AfterFunc(first.Value, g.probe)
+		g.timer = time.AfterFunc(first.Value.interval(g.history.streakAge(time.Now())), g.probe)
 	}
-	g.troubled.Store(g.history.streak > 0 || g.held.Len() > 0)
+	g.troubled.Store(g.drain.suspected || g.held.Len() > 0)
 	g.mu.Unlock()
 }
 

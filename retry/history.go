@@ -17,6 +17,9 @@ const (
 	fewCalls = 16
 	waryTime = 5 * time.Second
 
+	// A run of failures is forgotten after streakMemory without another.
+	streakMemory = 5 * time.Second
+
 	// retryMemory is how long the end of one retry says how the next would do.
 	retryMemory = time.Second
 )
@@ -24,8 +27,8 @@ const (
 // A history is what the latest attempts of all calls say about the dependency. It has no
 // lock, and is handed the time.
 type history struct {
-	failures uint64 // all so far
-	failedAt time.Time
+	failedCalls uint64 // all first attempts that have failed
+	failedAt    time.Time
 
 	letGo   uint64 // all held retries that have been sent
 	letGoAt time.Time
@@ -42,15 +45,15 @@ type history struct {
 }
 
 func (h *history) addFailure(isRetry bool, now time.Time) {
-	if h.streak == 0 {
-		h.streakBegan = now
+	if !h.inStreak(now) {
+		h.streak, h.streakOfFirsts, h.streakBegan = 0, 0, now
 	}
-	h.failures++
 	h.streak++
 	h.failedAt, h.firstSuccesses = now, 0
 	if isRetry {
 		h.retryFailedAt, h.retryWorkedAt = now, time.Time{}
 	} else {
+		h.failedCalls++
 		h.streakOfFirsts++
 	}
 }
@@ -70,9 +73,29 @@ func (h *history) addSuccess(isRetry bool, now time.Time) (falseAlarm bool) {
 	return falseAlarm
 }
 
+func (h *history) inStreak(now time.Time) bool {
+	return h.streak > 0 && now.Sub(h.failedAt) < streakMemory
+}
+
+// streakAge returns for how long attempts have been failing, or 0 if they are not.
+func (h *history) streakAge(now time.Time) time.Duration {
+	if !h.inStreak(now) {
+		return 0
+	}
+	return now.Sub(h.streakBegan)
+}
+
+// silence returns for how long no attempt has ended after a failure, or 0 after a success.
+func (h *history) silence(now time.Time) time.Duration {
+	if h.streak == 0 {
+		return 0
+	}
+	return now.Sub(h.failedAt)
+}
+
 func (h *history) down(now time.Time) bool {
 	wary := h.streakOfFirsts < fewCalls && now.Sub(h.falseAlarmAt) < waryTime
-	return h.streak >= convincingRun && now.Sub(h.streakBegan) >= downAfter && !wary && !h.retriesWork(now)
+	return h.streak >= convincingRun && h.streakAge(now) >= downAfter && !wary && !h.retriesWork(now)
 }
 
 // retriesWork reports whether the last retry succeeded, and lately. First attempts that fail

@@ -10,14 +10,14 @@ import (
 
 const (
 	// Probes go every probeBackoffs times a first backoff's range, and at least every
-	// maxProbeInterval. A call is held for at most maxProbesHeld of those intervals. A test
+	// maxProbeInterval. If that range is below tinyBackoff, MaxHold shrinks with it. A test
 	// that sets the backoff to next to nothing so stays fast.
 	probeBackoffs    = 4
 	maxProbeInterval = 200 * time.Millisecond
-	maxProbesHeld    = 100
+	tinyBackoff      = 5 * time.Millisecond
 
-	// witnesses is how many attempts of other calls must fail while a call is held, before
-	// its retry counts as failed without being sent. A lone caller has none.
+	// witnesses is how many new calls must fail while a call is held, before its retry counts
+	// as failed without being sent. A lone caller has none, and nor has a single burst of calls.
 	witnesses = 8
 
 	// staleAfter is how long the latest failure is taken as proof. Without such a limit, calls
@@ -30,13 +30,20 @@ type holding struct {
 	total  time.Duration
 	latest time.Duration // of the last retry, until an Event has reported it
 
-	began           bool
-	failures, letGo uint64 // the gate's counts when the call was first held
-	ownFailures     uint64 // the call's own since then
+	began              bool
+	failedCalls, letGo uint64 // the gate's counts when the call was first held
 }
 
 func (r *Standard) probeInterval() time.Duration {
 	return probeBackoffs * min(r.ceiling(1, Transient), maxProbeInterval/probeBackoffs)
+}
+
+// maxHold returns MaxHold, less if the backoff is tiny.
+func (r *Standard) maxHold() time.Duration {
+	if first := r.ceiling(1, Transient); first < tinyBackoff {
+		return r.opts.MaxHold / tinyBackoff * first
+	}
+	return r.opts.MaxHold
 }
 
 // mayHold reports whether holding applies to the coming retry. It does not if the retry
@@ -47,9 +54,7 @@ func (c *Call) mayHold() bool {
 
 // holdLimit returns how long the call may be held from now on, at one time.
 func (c *Call) holdLimit(now time.Time) time.Duration {
-	o := &c.r.opts
-	inAll := min(o.MaxHold, maxProbesHeld*c.r.probeInterval())
-	return min(inAll-c.holding.total, o.MaxBackoff, pause.Left(c.ctx, now)/2)
+	return min(c.r.maxHold()-c.holding.total, c.r.opts.MaxBackoff, pause.Left(c.ctx, now)/2)
 }
 
 // refundIfDown gives back the tokens of a retry that will be held after its backoff. Tokens
@@ -59,7 +64,7 @@ func (c *Call) holdLimit(now time.Time) time.Duration {
 // is held. Otherwise the few tokens that trickle in would let every new call in for a wait.
 func (c *Call) refundIfDown() {
 	h, now := c.r.gate.recall(), c.attempt.decidedAt
-	if c.mayHold() && (h.down(now) || h.downIn(now) > 0) && now.Sub(h.streakBegan) < c.r.opts.MaxHold {
+	if c.mayHold() && (h.down(now) || h.downIn(now) > 0) && h.streakAge(now) < c.r.opts.MaxHold {
 		c.attempt.refund()
 	}
 }
@@ -72,12 +77,13 @@ func (c *Call) mayPayLater() bool {
 }
 
 // hold keeps back a retry that is due, for as long as the gate says. Afterwards the retry
-// is ready, or has been replaced by the next one, or the call is over.
+// is ready, must queue for its tokens or has been replaced by the next one, or the call is over.
 func (c *Call) hold() {
 	if c.over {
 		return
 	}
-	if !c.mayHold() {
+	// A retry that has queued for its tokens would have to give them back, and queue again.
+	if !c.mayHold() || c.attempt.queued {
 		c.attempt.ready = true
 		return
 	}
@@ -89,18 +95,19 @@ func (c *Call) hold() {
 		c.abandon(contextEnd(c.ctx))
 		return
 	}
-	if err := c.payAgain(); err != nil {
+	switch err := c.pay(token.WithoutQueueing(c.ctx)); {
+	case errors.Is(err, token.MustQueue{}):
+		c.attempt.mustQueue = true
+	case err != nil:
 		c.refuse(err)
-		return
-	}
-	if expired && c.stayedDown() {
+	case expired && c.stayedDown():
 		c.withhold()
-		return
+	default:
+		if w != nil {
+			c.r.gate.sent()
+		}
+		c.attempt.ready = true
 	}
-	if w != nil {
-		c.r.gate.sent()
-	}
-	c.attempt.ready = true
 }
 
 // waitAtGate returns the place that the retry had in the gate's queue, or nil if it needed none.
@@ -115,10 +122,10 @@ func (c *Call) waitAtGate() (w heldRetry, expired bool) {
 		c.attempt.refund()
 		_ = pause.For(c.ctx, doubt)
 	}
-	w = c.r.gate.join(c.r.probeInterval(), c.attempt.paid)
+	w = c.r.gate.join(probing{soonest: c.r.probeInterval(), latest: c.r.maxHold() / 10}, c.attempt.paid)
 	if w != nil {
 		if !c.holding.began {
-			c.holding = holding{total: c.holding.total, began: true, failures: h.failures, letGo: h.letGo}
+			c.holding = holding{total: c.holding.total, began: true, failedCalls: h.failedCalls, letGo: h.letGo}
 		}
 		c.attempt.refund()
 		expired = !c.awaitTurn(w, limit-time.Since(began))
@@ -130,30 +137,34 @@ func (c *Call) waitAtGate() (w heldRetry, expired bool) {
 	return w, expired
 }
 
-// payAgain pays for a retry that has given its tokens back. It queues if the quota allows that.
-func (c *Call) payAgain() error {
-	if c.attempt.paid {
-		return nil
-	}
-	err := c.pay(token.WithoutQueueing(c.ctx))
-	if errors.Is(err, token.MustQueue{}) {
-		c.attempt.queued = true
-		return c.pay(c.ctx)
-	}
-	return err
-}
-
 // awaitTurn waits for up to limit. Unless the context ends, w is then out of the gate's queue.
 // A retry that has its turn has paid again, unless it must queue for the tokens.
 func (c *Call) awaitTurn(w heldRetry, limit time.Duration) (hasTurn bool) {
-	timer := time.NewTimer(limit)
+	// When failures stop and nothing has succeeded yet, the attempts under way may be slow successes.
+	// A call with a deadline cannot wait to see, or its own would come too late. So it takes a turn
+	// after a silence of a 32nd to a 16th of its time. The first to go is a probe for the others.
+	began := time.Now()
+	patience := pause.Left(c.ctx, began) / 32
+	patience += pause.Jitter(patience)
+
+	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for {
 		select {
 		case <-c.ctx.Done():
 			return false
 		case <-timer.C:
-			return c.r.gate.leave(w)
+			h, now := c.r.gate.recall(), time.Now()
+			left := limit - now.Sub(began)
+			if left <= 0 {
+				return c.r.gate.leave(w)
+			}
+			if silence := h.silence(now); silence < patience {
+				timer.Reset(min(left, patience-silence))
+				continue
+			}
+			timer.Reset(left)
+			c.r.gate.leave(w)
 		case <-w.Woken():
 		}
 		err := c.pay(token.WithoutQueueing(c.ctx))
@@ -167,8 +178,8 @@ func (c *Call) awaitTurn(w heldRetry, limit time.Duration) (hasTurn bool) {
 // stayedDown reports whether other calls have shown that the held retry would fail.
 func (c *Call) stayedDown() bool {
 	h, now := c.r.gate.recall(), time.Now()
-	othersFailed := h.failures - c.holding.failures - c.holding.ownFailures
-	// If most of the retries that were let go have not failed, they may be slow successes.
+	othersFailed := h.failedCalls - c.holding.failedCalls
+	// If many more retries were let go than calls have failed, they may be slow successes.
 	undecided := h.letGo-c.holding.letGo > 2*othersFailed
 	return h.down(now) && othersFailed >= witnesses && !undecided && now.Sub(h.failedAt) < staleAfter
 }
@@ -177,7 +188,7 @@ func (c *Call) stayedDown() bool {
 // attempt. An outage so drains the quota, as it would without holding, but adds no load.
 func (c *Call) withhold() {
 	c.attempt.forfeit()
-	c.attempt.withheld = true
+	c.withheld, c.reported = true, false
 	c.used++
 	c.last.hint = 0 // that has been waited out
 	c.proceed(ReplaySafe)

@@ -92,6 +92,7 @@ func TestWhenTheDependencyIsDown(t *testing.T) {
 		held     time.Duration
 	}{
 		{"six failures, long enough ago", 5, 49 * ms, false, 200 * ms},
+		{"the failures are forgotten", 100, 5 * time.Second, false, 0},
 		{"too few failures", 4, time.Second, false, 0},
 		{"too soon to tell, and then down", 100, 19 * ms, false, 230 * ms},
 		{"too soon to tell, and then up", 100, 19 * ms, true, 30 * ms},
@@ -237,25 +238,22 @@ func TestARefusedRetryKeepsItsPlace(t *testing.T) {
 
 func TestLimitsOfAHold(t *testing.T) {
 	for _, tt := range []struct {
-		reason   string
-		option   func(*retry.StandardOptions)
-		deadline time.Duration
-		want     []time.Duration // for each retry
+		reason string
+		option func(*retry.StandardOptions)
+		want   []time.Duration // for each retry
 	}{
-		{"MaxHold is for the whole call", func(o *retry.StandardOptions) { o.MaxHold = 300 * ms }, time.Hour, []time.Duration{200 * ms, 100 * ms, 0}},
-		{"MaxBackoff is for each retry", func(o *retry.StandardOptions) { o.MaxBackoff = 60 * ms }, time.Hour, []time.Duration{60 * ms, 60 * ms, 60 * ms}},
-		{"half of the time left", func(*retry.StandardOptions) {}, 301 * ms, []time.Duration{150 * ms, 74500 * time.Microsecond, 36750 * time.Microsecond}},
-		{"probes scale with BaseDelay", func(o *retry.StandardOptions) { o.BaseDelay = ms }, time.Hour, []time.Duration{4 * ms, 4 * ms, 4 * ms}},
-		{"no BaseDelay", func(o *retry.StandardOptions) { o.BaseDelay = 0 }, time.Hour, []time.Duration{0, 0, 0}},
-		{"no Backoff", func(o *retry.StandardOptions) { o.Backoff = every(0) }, time.Hour, []time.Duration{0, 0, 0}},
+		{"MaxHold is for the whole call", func(o *retry.StandardOptions) { o.MaxHold = 300 * ms }, []time.Duration{200 * ms, 100 * ms, 0}},
+		{"MaxBackoff is for each retry", func(o *retry.StandardOptions) { o.MaxBackoff = 60 * ms }, []time.Duration{60 * ms, 60 * ms, 60 * ms}},
+		{"probes scale with BaseDelay", func(o *retry.StandardOptions) { o.BaseDelay = 10 * ms }, []time.Duration{40 * ms, 40 * ms, 40 * ms}},
+		{"MaxHold scales with a tiny BaseDelay", func(o *retry.StandardOptions) { o.BaseDelay = time.Microsecond }, []time.Duration{40 * time.Microsecond}},
+		{"no BaseDelay", func(o *retry.StandardOptions) { o.BaseDelay = 0 }, []time.Duration{0, 0, 0}},
+		{"no Backoff", func(o *retry.StandardOptions) { o.Backoff = every(0) }, []time.Duration{0, 0, 0}},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			r := newRig(func(o *retry.StandardOptions) { o.Backoff, o.MaxAttempts = every(ms), 4 }, tt.option)
 			takeDown(r.Standard)
 			r.events = nil
-			ctx, cancel := context.WithTimeout(t.Context(), tt.deadline)
-			defer cancel()
-			wantStop(t, r.do(ctx, errBusy), retry.AttemptsSpent)
+			wantStop(t, r.do(t.Context(), errBusy), retry.AttemptsSpent)
 			for i, want := range tt.want {
 				if got := r.events[i+1].Held; got != want {
 					t.Errorf("%s: retry %d was held for %v, want %v", tt.reason, i+1, got, want)

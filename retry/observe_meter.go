@@ -14,7 +14,7 @@ import (
 // the retryer's Name as the attribute "name":
 //
 //	retryquota.attempts  counter    attempts sent
-//	retryquota.retries   counter    retries paid for
+//	retryquota.retries   counter    retries allowed
 //	retryquota.stops     counter    calls stopped, by the attribute "reason"
 //	retryquota.delay     histogram  the wait before a retry, in seconds
 //	retryquota.held      histogram  how long a retry was held, in seconds, by the attribute "sent"
@@ -28,7 +28,7 @@ func MeterObserver(provider metrics.MeterProvider) (func(context.Context, Event)
 	}
 	meter := provider.Meter("github.com/retryquota/retryquota/retry")
 	attempts, err1 := meter.Int64Counter("retryquota.attempts", describe("{attempt}", "Attempts sent"))
-	retries, err2 := meter.Int64Counter("retryquota.retries", describe("{retry}", "Retries paid for"))
+	retries, err2 := meter.Int64Counter("retryquota.retries", describe("{retry}", "Retries allowed"))
 	stops, err3 := meter.Int64Counter("retryquota.stops", describe("{call}", "Calls whose retries were stopped"))
 	delay, err4 := meter.Float64Histogram("retryquota.delay", describe("s", "Wait before a retry"))
 	held, err5 := meter.Float64Histogram("retryquota.held", describe("s", "Time that a retry was held"))

@@ -73,7 +73,7 @@ func (r *Standard) settleAttempt(err error) error {
 			return nil
 		}
 	}
-	r.firstAttemptSucceeded()
+	r.firstAttemptSucceeded(r.gate.began()) // the SDK does not say when it began
 	return nil
 }
 

@@ -45,7 +45,7 @@ type StandardOptions struct {
 	// MaxHold is the longest that one call waits, in all, for a dependency that
 	// other calls have found to be down. Retries are then held back until they can
 	// work, which rides out a restart. The default is 2 s, and 0 turns holding off.
-	// Under the AWS SDK it needs [Standard.Attach].
+	// Each hold lasts at most MaxBackoff. Under the AWS SDK it needs [Standard.Attach].
 	MaxHold time.Duration
 
 	// Adaptive finds the rate that the dependency accepts, and paces all attempts to it

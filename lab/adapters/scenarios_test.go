@@ -187,8 +187,8 @@ func holding() []scenario {
 		name: "the dependency stays down", script: []reply{busy}, options: briefly, meanwhile: others(time.Hour),
 		want: result{1, "down", "1 retrying transient 14; 1 retrying transient 14 held 150ms unsent; 1 stopped down unsent", 372, 2150 * ms, true},
 	}, {
-		name: "a retry is held for half of the time to its deadline", script: []reply{busy}, deadline: 1300 * ms, meanwhile: others(time.Hour),
-		want: result{1, "deadline", "1 retrying transient 14; 1 stopped deadline held 150ms unsent", 386, 1150 * ms, true},
+		name: "a retry is held for half of the time to its deadline", script: []reply{busy}, deadline: 1340 * ms, meanwhile: others(time.Hour),
+		want: result{1, "deadline", "1 retrying transient 14; 1 stopped deadline held 170ms unsent", 386, 1170 * ms, true},
 	}, {
 		name: "a held retry is canceled", script: []reply{busy}, cancelAfter: 1100 * ms, meanwhile: others(time.Hour),
 		want: result{1, "canceled", "1 retrying transient 14; 1 abandoned canceled held 100ms unsent", 400, 1100 * ms, false},

@@ -95,6 +95,20 @@ func (f Fault) Spells(length, period time.Duration) Fault {
 	}
 }
 
+// quickFailures makes each failure take 2 ms, whatever the latency.
+func (f Fault) quickFailures() Fault {
+	return func() server {
+		faulty := f()
+		return func(r request) (time.Duration, error) {
+			took, err := faulty(r)
+			if err != nil {
+				took = 2 * ms
+			}
+			return took, err
+		}
+	}
+}
+
 // slowSuccesses makes each success take between least and most.
 func (f Fault) slowSuccesses(least, most time.Duration) Fault {
 	return func() server {

@@ -44,6 +44,7 @@ func TestGoals(t *testing.T) {
 	}{
 		"restart":           {losesFewer(100), whole, whole},
 		"cold-restart":      {losesFewer(100), whole, whole},
+		"graceful-restart":  {losesFewer(30), whole, whole},
 		"quiet-restarts":    {losesFewer(10), whole, whole},
 		"tight-restart":     {losesFewer(20), whole, whole},
 		"blips":             {losesFewer(100), whole, 21 * sec},
@@ -71,6 +72,9 @@ func TestLikeShapes(t *testing.T) {
 	}{
 		{"restart-slow", stream(200, 6*sec, down().For(1200*ms)).withLatency(80 * ms), losesFewer(100)},
 		{"restart-busy", stream(3000, 3*sec, down().For(800*ms)).withLatency(ms).shortened(sec, 2*sec), losesFewer(100)},
+		{"restart-graceful", stream(1000, 3*sec, down().For(sec).quickFailures()).withLatency(200*ms).shortened(4*sec, 2*sec), losesFewer(100)},
+		{"restart-long", stream(20, 25*sec, down().For(15*sec)).withMaxHold(20 * sec), losesFewer(20)},
+		{"restart-deadlines", stream(200, 4*sec, down().For(sec)).withDeadline(3 * sec), losesFewer(50)},
 		{"restart-throttling", stream(300, 8*sec, down().Then(sec, Limit(ErrThrottled, 450))), losesFewer(20)},
 		{"workers-restart", looping(50, 4*sec, down().For(1400*ms)).withLatency(60*ms).shortened(3*sec, 4*sec), losesFewer(10)},
 		{"throttle-blip", stream(2500, 8*sec, Fail(ErrThrottled, 1).Spells(200*ms, 5*sec)).withLatency(80*ms).shortened(2*sec, 2*sec), losesNoMoreThanNoQuota},
@@ -126,6 +130,9 @@ func TestOutageSoonFailsFast(t *testing.T) {
 }
 
 func TestBatchWithMaxWait(t *testing.T) {
+	slow := batch(100, 1000, Limit(ErrThrottled, 20)).withAttempts(25).withMaxWait(30 * sec)
+	try(t, "low-limit", slow, losesNoMore)
+
 	s := batch(500, 5000, Limit(ErrThrottled, 100)).withAttempts(25).withMaxWait(30 * sec)
 	try(t, "batch", s, func(t *trial) {
 		t.within(Lost, 0, NoQuota())
@@ -147,6 +154,7 @@ func TestCosts(t *testing.T) {
 		"pool":           turnsAwayFor(5),
 		"pool-deadline":  turnsAwayFor(1),
 		"slow-successes": func(t *trial) { t.within(Lost, 3, NoHolding()) },
+		"near-deadline":  func(t *trial) { t.atMost(Lost, t.run(Ours()).Mean(Lost), 5) },
 		"bad-calls": func(t *trial) {
 			ours, theirs := t.compare(Successes, NoHolding())
 			t.atMost(Figure{Name: "the share of successes forgone"}, 1-ours/theirs, 0.3)

@@ -47,6 +47,23 @@ func TestNoHarmToFanOuts(t *testing.T) {
 	}
 }
 
+// A hold must not use up the time that a slow success needs.
+func TestNoHarmNearADeadline(t *testing.T) {
+	for name, fault := range map[string]Fault{
+		"first-attempts": FailFirstAttempts(ErrUnavailable, 1),
+		"blip":           down().For(60 * ms),
+	} {
+		try(t, name, fanOut(30, fault.quickFailures()).withLatency(600*ms).withDeadline(sec), losesNoMore)
+	}
+	blips := down().Spells(80*ms, 2*sec).quickFailures()
+	try(t, "stream", stream(200, 10*sec, blips).withLatency(700*ms).withDeadline(sec), losesNoMore)
+}
+
+func TestNoHarmToABurstThatNeedsEveryAttempt(t *testing.T) {
+	notReady := failIf(ErrUnavailable, func(r request) bool { return r.attempt < 3 })
+	try(t, "16-calls", fanOut(16, notReady), losesNoMore)
+}
+
 func TestNoHarmToWorkers(t *testing.T) {
 	for name, fault := range map[string]Fault{
 		"half-of-attempts": Fail(ErrUnavailable, 0.5),

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/retryquota/retryquota/ratelimit"
+	"github.com/retryquota/retryquota/retry"
 )
 
 const (
@@ -54,6 +55,11 @@ func (s Scenario) withMaxWait(d time.Duration) Scenario {
 	return s
 }
 
+func (s Scenario) withMaxHold(d time.Duration) Scenario {
+	s.Retry = append([]func(*retry.StandardOptions){func(o *retry.StandardOptions) { o.MaxHold = d }}, s.Retry...)
+	return s
+}
+
 // down answers 503 to everything.
 func down() Fault { return Fail(ErrUnavailable, 1) }
 
@@ -63,6 +69,8 @@ func Scenarios() []Scenario {
 	return []Scenario{
 		restart.named("restart", "503s for 1.5 s; 500 calls/s", Lost, SuccessLatency(99)),
 		restart.withHealthy(0).named("cold-restart", "the same from a cold start", Lost),
+		stream(200, 8*sec, down().For(1500*ms).quickFailures()).withLatency(500*ms).
+			named("graceful-restart", "503s for 1.5 s, while calls under way still finish; 200 calls/s; 500 ms", Lost),
 		stream(20, 50*sec, down().Spells(1500*ms, 10*sec)).
 			named("quiet-restarts", "503s for 1.5 s, five times; 20 calls/s", Lost),
 		stream(500, 8*sec, down().Then(sec, Limit(ErrUnavailable, 750))).
@@ -97,6 +105,8 @@ func Costs() []Scenario {
 		pool.withDeadline(300*ms).named("pool-deadline", "the same with 300 ms deadlines", OthersTurnedAway),
 		fanOut(100, Fail(ErrUnavailable, 0.3).slowSuccesses(5*sec, 30*sec)).
 			named("slow-successes", "a fan-out of 100; 30% 503s, which come at once, while successes take 5 to 30 s", Lost),
+		fanOut(100, Fail(ErrUnavailable, 0.2).quickFailures().slowSuccesses(1200*ms, 1600*ms)).withDeadline(2*sec).
+			named("near-deadline", "the same with 20% 503s, successes that take 1.2 to 1.6 s, and 2 s deadlines", Lost),
 		looping(16, 20*sec, FailCalls(ErrUnavailable, 0.6)).
 			named("bad-calls", "60% of calls always get 503s; 16 looping workers for 20 s", Successes),
 		stream(2, 400*sec, down().Spells(1500*ms, 20*sec)).
