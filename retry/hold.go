@@ -140,13 +140,8 @@ func (c *Call) waitAtGate() (w heldRetry, expired bool) {
 // awaitTurn waits for up to limit. Unless the context ends, w is then out of the gate's queue.
 // A retry that has its turn has paid again, unless it must queue for the tokens.
 func (c *Call) awaitTurn(w heldRetry, limit time.Duration) (hasTurn bool) {
-	// When failures stop and nothing has succeeded yet, the attempts under way may be slow successes.
-	// A call with a deadline cannot wait to see, or its own would come too late. So it takes a turn
-	// after a silence of a 32nd to a 16th of its time. The first to go is a probe for the others.
 	began := time.Now()
-	patience := pause.Left(c.ctx, began) / 32
-	patience += pause.Jitter(patience)
-
+	patience := drawPatience(pause.Left(c.ctx, began))
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for {
@@ -164,7 +159,9 @@ func (c *Call) awaitTurn(w heldRetry, limit time.Duration) (hasTurn bool) {
 				continue
 			}
 			timer.Reset(left)
-			c.r.gate.leave(w)
+			if hasTurn := c.r.gate.leave(w); hasTurn {
+				<-w.Woken()
+			}
 		case <-w.Woken():
 		}
 		err := c.pay(token.WithoutQueueing(c.ctx))
@@ -174,6 +171,13 @@ func (c *Call) awaitTurn(w heldRetry, limit time.Duration) (hasTurn bool) {
 		c.r.gate.rejoin(w)
 	}
 }
+
+// drawPatience returns after what silence a held retry goes out of turn, with left to its deadline.
+//
+// When failures stop and nothing has succeeded yet, the attempts under way may be slow successes.
+// A call with a deadline cannot wait to see, or its own would come too late. The draw lets one
+// call go first, as a probe for the others.
+func drawPatience(left time.Duration) time.Duration { return left/32 + pause.Jitter(left/32) }
 
 // stayedDown reports whether other calls have shown that the held retry would fail.
 func (c *Call) stayedDown() bool {

@@ -29,7 +29,7 @@ func (q *Queue[T]) Join(value T) *Waiter[T] {
 	return w
 }
 
-// Rejoin puts w, which has been served, back at the front.
+// Rejoin puts w, which has left, back at the front.
 func (q *Queue[T]) Rejoin(w *Waiter[T]) { w.place = q.waiters.PushFront(w) }
 
 // First returns the waiter at the front, or nil if there is none.

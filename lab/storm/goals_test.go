@@ -154,7 +154,10 @@ func TestCosts(t *testing.T) {
 		"pool":           turnsAwayFor(5),
 		"pool-deadline":  turnsAwayFor(1),
 		"slow-successes": func(t *trial) { t.within(Lost, 3, NoHolding()) },
-		"near-deadline":  func(t *trial) { t.atMost(Lost, t.run(Ours()).Mean(Lost), 5) },
+		"near-deadline": func(t *trial) {
+			ours, theirs := t.compare(Lost, NoHolding())
+			t.atMost(Lost, ours, theirs+5) // of 100 calls
+		},
 		"bad-calls": func(t *trial) {
 			ours, theirs := t.compare(Successes, NoHolding())
 			t.atMost(Figure{Name: "the share of successes forgone"}, 1-ours/theirs, 0.3)
