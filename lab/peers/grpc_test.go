@@ -10,6 +10,8 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
 
 	"github.com/retryquota/retryquota/retry"
 	"github.com/retryquota/retryquota/retrygrpc"
@@ -26,6 +28,35 @@ func BenchmarkGRPC(b *testing.B) {
 	measure(b, "ours", over(retrygrpc.UnaryClientInterceptor(retry.NewStandard())))
 	measure(b, "go-grpc-middleware", over(middleware.UnaryClientInterceptor(middleware.WithMax(3))))
 }
+
+// BenchmarkGRPCParts times the two things that the unary interceptor cannot do without: the
+// retryer's own steps, and the options through which grpc-go reports on an attempt.
+func BenchmarkGRPCParts(b *testing.B) {
+	b.Run("serial/retryer", func(b *testing.B) {
+		r := retry.NewStandard()
+		run(b, 1, repeat(func(int) bool {
+			call := r.Begin(ctx)
+			err := call.Wait()
+			again, _ := call.Decide(err, retry.ReplaySafe)
+			return err == nil && !again
+		}))
+	})
+	b.Run("serial/options", func(b *testing.B) {
+		run(b, 1, repeat(func(int) bool {
+			report := new(struct {
+				trailer  metadata.MD
+				peer     peer.Peer
+				finished bool
+				opts     [4]grpc.CallOption
+			})
+			escapedOptions = append(report.opts[:0], grpc.Trailer(&report.trailer), grpc.Peer(&report.peer),
+				grpc.OnFinish(func(error) { report.finished = true }), grpc.StaticMethod())
+			return true
+		}))
+	})
+}
+
+var escapedOptions []grpc.CallOption
 
 // BenchmarkGRPCLoopback includes the work that an interceptor asks of grpc-go, such as copying trailers.
 func BenchmarkGRPCLoopback(b *testing.B) {
