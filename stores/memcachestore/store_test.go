@@ -24,6 +24,8 @@ import (
 	"github.com/retryquota/retryquota/window/storetest"
 )
 
+func TestMain(m *testing.M) { storecheck.Main(m) }
+
 // connect returns a client that would wait far longer than a limiter does.
 func connect(t *testing.T, addrs ...string) *memcache.Client {
 	client := memcache.New(addrs...)
@@ -194,6 +196,7 @@ func TestEightProcesses(t *testing.T) {
 }
 
 func TestOutages(t *testing.T) {
+	t.Parallel()
 	storecheck.WindowOutages(t, func(t *testing.T) (*testserver.Server, window.Store) {
 		server := testserver.Memcached(t)
 		return server, memcachestore.New(connect(t, server.Addr))
@@ -267,7 +270,7 @@ func (c watchedConn) Write(command []byte) (int, error) {
 }
 
 func TestSilentConnectionIsLeftBehind(t *testing.T) {
-	storecheck.NoLeaks(t)
+	t.Parallel()
 	proxy := testserver.NewProxy(t, testserver.Memcached(t).Addr)
 	l, _ := storecheck.Limiter(t, memcachestore.New(connect(t, proxy.Addr)), 5)
 	storecheck.AwaitRecovery(t, l)

@@ -44,6 +44,7 @@ func TestOverLinks(t *testing.T) {
 }
 
 func TestPauseDoesNotLiftTheLimit(t *testing.T) {
+	t.Parallel()
 	for _, honoursDeadlines := range []bool{false, true} {
 		proxy := testserver.NewProxy(t, anyServer(t))
 		client := closing(t, redis.NewClient(&redis.Options{Addr: proxy.Addr, ContextTimeoutEnabled: honoursDeadlines}))
@@ -60,7 +61,7 @@ func TestPauseDoesNotLiftTheLimit(t *testing.T) {
 }
 
 func TestSilentConnectionIsLeftBehind(t *testing.T) {
-	storecheck.NoLeaks(t)
+	t.Parallel()
 	proxy := testserver.NewProxy(t, anyServer(t))
 	l, _ := storecheck.Limiter(t, redisstore.New(connect(t, proxy.Addr)), 10)
 	storecheck.AwaitRecovery(t, l)
@@ -129,14 +130,19 @@ func failOneShard(t *testing.T, client redis.UniversalClient, victim *testserver
 	}
 }
 
-// 10,000 calls a second for one second, each with a key of its own and a short deadline.
+// Twice the keys that one flight at a time could carry, each with a deadline of four round
+// trips. The link is this slow so that a busy machine can keep up.
 func TestWorkDoesNotPileUp(t *testing.T) {
-	storecheck.NoLeaks(t)
-	const calls = 10_000
+	t.Parallel()
+	const (
+		calls     = 10_000
+		roundTrip = 250 * time.Millisecond
+		length    = 20 * roundTrip
+	)
 	addr := testserver.Redis(t, "redis-server").Addr
-	direct, store := connect(t, addr), redisstore.New(connect(t, testserver.NewSlowProxy(t, addr, far).Addr))
+	direct, store := connect(t, addr), redisstore.New(connect(t, testserver.NewSlowProxy(t, addr, roundTrip).Addr))
 	storecheck.InSomeTry(t, func(try int) error {
-		l, _ := storecheck.Limiter(t, store, 1)
+		l, _ := storecheck.Limiter(t, store, 1, storecheck.Patient)
 		storecheck.AwaitRecovery(t, l)
 		check(t, direct.FlushDB(t.Context()).Err())
 		var (
@@ -145,9 +151,9 @@ func TestWorkDoesNotPileUp(t *testing.T) {
 		)
 		start := time.Now()
 		for i := range calls {
-			time.Sleep(time.Until(start.Add(time.Duration(i) * time.Second / calls)))
+			time.Sleep(time.Until(start.Add(time.Duration(i) * length / calls)))
 			wg.Go(func() {
-				ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+				ctx, cancel := context.WithTimeout(t.Context(), 4*roundTrip)
 				defer cancel()
 				if d, _ := l.Allow(ctx, strconv.Itoa(try*calls+i), 1); d.Allowed && !d.Degraded {
 					allowed.Add(1)
@@ -194,6 +200,7 @@ func TestNewProcessFarFromAnEmptyQuota(t *testing.T) {
 }
 
 func TestWaitersAreServedTogether(t *testing.T) {
+	t.Parallel()
 	addr := anyServer(t)
 	proxy := testserver.NewSlowProxy(t, addr, 5*time.Millisecond)
 	q, _ := newQuota(t, connect(t, proxy.Addr), "key", still, patient, func(o *redisstore.QuotaOptions) { o.MaxWait = time.Minute })
@@ -221,7 +228,7 @@ func TestWaitersAreServedTogether(t *testing.T) {
 // Held retries release their tokens and pay again. Here they also queue, leave at any
 // moment, and lose replies.
 func TestPayingAgainAndAgainLosesNothing(t *testing.T) {
-	storecheck.NoLeaks(t)
+	t.Parallel()
 	addr := anyServer(t)
 	proxy := testserver.NewSlowProxy(t, addr, 5*time.Millisecond)
 	q, log := newQuota(t, connect(t, proxy.Addr), "key", still, patient, func(o *redisstore.QuotaOptions) { o.MaxWait = 30 * time.Millisecond })
@@ -257,6 +264,7 @@ func TestPayingAgainAndAgainLosesNothing(t *testing.T) {
 }
 
 func TestCloseLosesNothing(t *testing.T) {
+	t.Parallel()
 	addr := anyServer(t)
 	direct := connect(t, addr)
 	q, _ := newQuota(t, connect(t, testserver.NewSlowProxy(t, addr, far).Addr), "key", still, patient)

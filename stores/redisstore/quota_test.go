@@ -84,6 +84,7 @@ func TestQuotaIsShared(t *testing.T) {
 // The same calls at the same times give the same balances. Only miniredis has a clock
 // that can be set.
 func TestScriptAgreesWithElastic(t *testing.T) {
+	t.Parallel()
 	type step struct {
 		at            time.Time
 		deposit, cost uint
@@ -250,6 +251,7 @@ func TestRetryerDecidesWithoutQueueing(t *testing.T) {
 }
 
 func TestQuotaOutages(t *testing.T) {
+	t.Parallel()
 	storecheck.Outages(t, func(t *testing.T) (*testserver.Server, func(), func()) {
 		server := testserver.Redis(t, "redis-server")
 		client := connect(t, server.Addr)
@@ -280,7 +282,7 @@ func TestQuotaOutages(t *testing.T) {
 }
 
 func TestLostRepliesMintAndLoseNothing(t *testing.T) {
-	storecheck.NoLeaks(t)
+	t.Parallel()
 	addr := anyServer(t)
 	proxy, direct := testserver.NewProxy(t, addr), connect(t, addr)
 	q, _ := newQuota(t, connect(t, proxy.Addr), "key", still, func(o *redisstore.QuotaOptions) { o.StoreTimeout = 700 * time.Millisecond })
@@ -313,6 +315,7 @@ func TestLostRepliesMintAndLoseNothing(t *testing.T) {
 }
 
 func TestFrozenAndKilledProcess(t *testing.T) {
+	t.Parallel()
 	const invocations = 3
 	if addr := storecheck.ChildAddr(); addr != "" {
 		q, log := newQuota(t, connect(t, addr), "key", func(o *redisstore.QuotaOptions) { o.Trickle, o.Window = 0, time.Hour })

@@ -15,7 +15,10 @@ import (
 	"github.com/retryquota/retryquota/stores/internal/storecheck"
 )
 
-func init() { logging.Disable() } // go-redis reports each failed dial
+func TestMain(m *testing.M) {
+	logging.Disable() // go-redis reports each failed dial
+	storecheck.Main(m)
+}
 
 // connect returns a client on default options, which ignore deadlines and resend commands.
 func connect(t *testing.T, addr string) *redis.Client {

@@ -54,6 +54,7 @@ func TestStore(t *testing.T) {
 // The script and window.Counts must agree to the last token, since one stores what the
 // other reports. Only miniredis has a clock that can be set.
 func TestScriptAgreesWithCounts(t *testing.T) {
+	t.Parallel()
 	server := miniredis.RunT(t)
 	store := redisstore.New(connect(t, server.Addr()))
 	for seed := range uint64(24) {
@@ -143,6 +144,7 @@ func TestRoundTrips(t *testing.T) {
 }
 
 func TestWindowOutages(t *testing.T) {
+	t.Parallel()
 	storecheck.WindowOutages(t, func(t *testing.T) (*testserver.Server, window.Store) {
 		server := testserver.Redis(t, "redis-server")
 		return server, redisstore.New(connect(t, server.Addr))

@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"os"
 	"os/exec"
-	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -99,18 +98,6 @@ func Promptly(t *testing.T, f func()) {
 	}
 }
 
-// NoLeaks fails t if a goroutine is still in a store after everything else has been
-// cleaned up. Call it first.
-func NoLeaks(t *testing.T) {
-	t.Cleanup(func() {
-		testserver.Eventually(t, "the store's goroutines to end", func() bool {
-			stacks := make([]byte, 1<<22)
-			text := string(stacks[:runtime.Stack(stacks, true)])
-			return !strings.Contains(text, "/storeguard.") && !strings.Contains(text, "/internal/batch.")
-		})
-	})
-}
-
 // Outages runs the ways in which a server goes away and comes back. start returns a
 // server, and what to check while it is away and once it is back.
 func Outages(t *testing.T, start func(*testing.T) (server *testserver.Server, during, after func())) {
@@ -119,7 +106,7 @@ func Outages(t *testing.T, start func(*testing.T) (server *testserver.Server, du
 		"Paused": {(*testserver.Server).Pause, (*testserver.Server).Resume},
 	} {
 		t.Run(name, func(t *testing.T) {
-			NoLeaks(t)
+			t.Parallel()
 			server, during, after := start(t)
 			outage[0](server)
 			Promptly(t, during)
