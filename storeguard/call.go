@@ -16,7 +16,8 @@ type Options struct {
 	Insist bool
 
 	// Cooperative promises that fn returns when its context or [Call.Caller] ends. It
-	// then runs on the caller's goroutine, and otherwise on one of its own.
+	// then runs on the caller's goroutine, unless it probes a shard that is down. Otherwise
+	// it runs on a goroutine of its own.
 	Cooperative bool
 }
 
@@ -30,13 +31,13 @@ func Do[T any](ctx context.Context, g *Guard, o Options, fn func(context.Context
 	if c == nil {
 		return none, errDown
 	}
-	c.start(ctx, o.Cooperative)
+	c.start(ctx, o.Cooperative && !c.probe)
 	var result T
 	call := func() (err error) {
 		result, err = fn(c.ctx)
 		return err
 	}
-	if o.Cooperative {
+	if c.cooperative {
 		c.run(call)
 		if c.left {
 			return none, ctx.Err()
@@ -44,8 +45,14 @@ func Do[T any](ctx context.Context, g *Guard, o Options, fn func(context.Context
 		<-c.ctx.Done() // the timer may be recording a timeout just now
 	} else {
 		go c.run(call)
+		var tooLong <-chan time.Time
+		if c.callerPatience > 0 {
+			tooLong = time.After(c.callerPatience)
+		}
 		select {
 		case <-c.ctx.Done():
+		case <-tooLong:
+			return none, errDown
 		case <-ctx.Done():
 			return none, ctx.Err()
 		}
@@ -82,6 +89,8 @@ type Call struct {
 	probe        bool
 	began        time.Time
 	patience     time.Duration // the timeout, and time to connect
+
+	callerPatience time.Duration // for a probe, how long Do waits for it
 
 	caller, ctx context.Context
 	cancel      context.CancelFunc

@@ -56,7 +56,7 @@ type shard struct {
 
 	lastError, nextProbe, nextForeign time.Time
 
-	roundTrip time.Duration // the quickest answer so far
+	roundTrip time.Duration // the quickest answer since it was last down
 
 	// The latest answer to a call that had waited long, which is a sign of a queue.
 	slowBegan, slowAnswered time.Time
@@ -69,6 +69,7 @@ func (s *shard) down() bool { return s.phase%2 == 1 }
 //
 // Any call may have to connect first, so it also gets eight times the shard's quickest round
 // trip, up to four times timeout. Until a round trip has been measured, it gets that maximum.
+// So does a probe of a shard that is down, though its caller waits only as long as usual.
 func New(timeout time.Duration, logger *slog.Logger) *Guard {
 	const longest = math.MaxInt64 / 5 // with the time to connect, this still fits a Duration
 	return &Guard{timeout: min(max(timeout, 0), longest), logger: cmp.Or(logger, slog.Default()), shards: map[string]*shard{}}
@@ -89,19 +90,29 @@ func (g *Guard) admit(o Options) *Call {
 	defer g.mu.Unlock()
 	s := g.shards[o.Shard]
 	if s == nil {
-		s = &shard{name: o.Shard, roundTrip: g.timeout / 2}
+		s = &shard{name: o.Shard, roundTrip: g.longestRoundTrip()}
 		g.shards[o.Shard] = s
 	}
 	probe := s.down() && !o.Insist
+	if probe && (now.Before(s.nextProbe) || s.probes == maxProbes) {
+		return nil
+	}
+	c := &Call{guard: g, shard: s, phase: s.phase, errorsBefore: s.errors, probe: probe, began: now, patience: g.patience(s.roundTrip)}
 	if probe {
-		if now.Before(s.nextProbe) || s.probes == maxProbes {
-			return nil
-		}
 		s.nextProbe = now.Add(ProbeInterval)
 		s.probes++
+		// The shard may have moved further away. If its old round trip limited the probes
+		// too, none would ever be answered. So a probe goes on after its caller has given up.
+		c.callerPatience, c.patience = c.patience, g.patience(g.longestRoundTrip())
 	}
-	return &Call{guard: g, shard: s, phase: s.phase, errorsBefore: s.errors, probe: probe, began: now, patience: g.timeout + 8*s.roundTrip}
+	return c
 }
+
+// patience is the timeout, plus the time to connect to a shard that has the given round trip.
+func (g *Guard) patience(roundTrip time.Duration) time.Duration { return g.timeout + 8*roundTrip }
+
+// longestRoundTrip is what a shard's round trip is taken for, until it has shown a shorter one.
+func (g *Guard) longestRoundTrip() time.Duration { return g.timeout / 2 }
 
 func (g *Guard) endProbe(s *shard) {
 	g.mu.Lock()
@@ -171,6 +182,9 @@ func (s *shard) failed(c *Call, now time.Time, timedOut bool) (warn bool) {
 }
 
 func (s *shard) answered(c *Call, now time.Time) (back bool) {
+	if s.down() {
+		s.roundTrip = c.guard.longestRoundTrip()
+	}
 	took := now.Sub(c.began)
 	s.errors, s.roundTrip = 0, min(s.roundTrip, took)
 	if took >= c.guard.timeout/2 {

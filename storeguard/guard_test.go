@@ -198,3 +198,36 @@ func TestNilLoggerIsTheDefault(t *testing.T) {
 		t.Errorf("got %v, and %d warnings", err, r.warnings.Load())
 	}
 }
+
+func TestStoreThatHasMovedAwayComesBack(t *testing.T) {
+	for _, cooperative := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			r, o := newRig(t, timeout), storeguard.Options{Cooperative: cooperative}
+			r.up("") // at once, so the Guard leaves no time to connect
+			distant := func(ctx context.Context) (int, error) {
+				select {
+				case <-time.After(3 * timeout):
+					return 0, nil
+				case <-ctx.Done():
+					return 0, ctx.Err()
+				}
+			}
+			for _, step := range []struct {
+				reason   string
+				wait     time.Duration
+				answered bool
+			}{
+				{"the first call times out", timeout, false},
+				{"the probe's caller waits no longer", timeout, false},
+				{"the probe's late answer has brought the store back", 3 * timeout, true},
+				{"and it stays", 3 * timeout, true},
+			} {
+				start := time.Now()
+				if _, err := storeguard.Do(t.Context(), r.Guard, o, distant); (err == nil) != step.answered || time.Since(start) != step.wait {
+					t.Errorf("%s: %v after %v", step.reason, err, time.Since(start))
+				}
+				time.Sleep(storeguard.ProbeInterval)
+			}
+		})
+	}
+}

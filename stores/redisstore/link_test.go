@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"net"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -74,6 +76,28 @@ func TestSilentConnectionIsLeftBehind(t *testing.T) {
 	})
 	if allowed, _ := storecheck.Flood(t, l, "key", 1, 10); allowed != 9 {
 		t.Errorf("%d more were allowed after 1, at a limit of 10", allowed)
+	}
+}
+
+// As after a failover to another region: connecting now takes longer than StoreTimeout.
+func TestServerThatHasMovedAwayIsUsed(t *testing.T) {
+	t.Parallel()
+	addr := testserver.Redis(t, "redis-server").Addr
+	near, distant := testserver.NewProxy(t, addr), testserver.NewSlowProxy(t, addr, 3*far)
+	var proxy atomic.Pointer[testserver.Proxy]
+	proxy.Store(near)
+	dial := func(_ context.Context, network, _ string) (net.Conn, error) {
+		return net.Dial(network, proxy.Load().Addr)
+	}
+	l, _ := storecheck.Limiter(t, redisstore.New(closing(t, redis.NewClient(&redis.Options{Addr: addr, Dialer: dial, ContextTimeoutEnabled: true}))), 10)
+	storecheck.AwaitRecovery(t, l)
+	storecheck.Flood(t, l, "key", 1, 10)
+
+	proxy.Store(distant)
+	near.CutReplies.Store(math.MaxInt64)
+	storecheck.AwaitRecovery(t, l)
+	if distant.Replies.Load() == 0 {
+		t.Error("the old connection was used")
 	}
 }
 
