@@ -22,8 +22,8 @@ import (
 
 const far = 50 * time.Millisecond
 
+// It runs alone, since its bursts of calls must meet the default timeouts.
 func TestOverLinks(t *testing.T) {
-	t.Parallel()
 	single := func(program string, honoursDeadlines bool) func(*testing.T) {
 		return func(t *testing.T) {
 			addr := testserver.Redis(t, program).Addr

@@ -21,7 +21,7 @@ func TestMain(m *testing.M) {
 
 func TestFleet(t *testing.T) {
 	cmd := exec.Command(os.Args[0], "-redis", testserver.Redis(t, "redis-server").Addr, "-processes", "16")
-	cmd.Env = append(os.Environ(), asProgram+"=1")
+	cmd.Env = append(os.Environ(), asProgram+"=1", "GORACE=atexit_sleep_ms=0") // or each process sleeps for 1 s at exit
 	out, err := cmd.CombinedOutput()
 	// 80 calls: three attempts each; 35 retries and a little trickle; the window's limit.
 	if want := regexp.MustCompile(`process: +240 requests\n.*fleet: +11[5-8] requests\n.*hour: +60 requests\n$`); err != nil || !want.Match(out) {

@@ -155,7 +155,7 @@ func ChildAddr() string { return os.Getenv(addrVariable) }
 func Child(t *testing.T, addr string) *exec.Cmd {
 	name, _, _ := strings.Cut(t.Name(), "/")
 	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+name+"$")
-	cmd.Env = append(os.Environ(), addrVariable+"="+addr)
+	cmd.Env = append(os.Environ(), addrVariable+"="+addr, "GORACE=atexit_sleep_ms=0") // or it sleeps for 1 s at exit
 	return cmd
 }
 
