@@ -1,5 +1,5 @@
 // Package budget limits first attempts to a rate, so that a client stays under a
-// server's limit and says so plainly.
+// server's limit. A refusal says how long to wait.
 //
 // [Budget] is the one to share between goroutines, and [Costs] prices HTTP requests
 // for it. [Bucket] is the same idea as a plain value, without a clock.
@@ -31,7 +31,7 @@ type Options struct {
 
 // A Budget is a token bucket that time refills. In any span of time it admits at
 // most Capacity + PerSecond × span, plus refunds. [Budget.TryConsume] refuses
-// visibly, and [Budget.Wait] waits.
+// at once, and [Budget.Wait] waits.
 //
 // It is safe for concurrent use, and belongs to one process. Make one with [New].
 type Budget struct {
@@ -58,7 +58,7 @@ func New(optFns ...func(*Options)) (*Budget, error) {
 	if o.Capacity == 0 {
 		return nil, errors.New("budget: Capacity must be at least 1")
 	}
-	if inRange := o.PerSecond >= minPerSecond && o.PerSecond <= maxPerSecond; !inRange { // true for NaN
+	if inRange := o.PerSecond >= minPerSecond && o.PerSecond <= maxPerSecond; !inRange { // NaN is not
 		return nil, fmt.Errorf("budget: PerSecond is %v, and must be from %v to %v", o.PerSecond, minPerSecond, maxPerSecond)
 	}
 	b := &Budget{

@@ -25,7 +25,7 @@ const pushbackKey = "grpc-retry-pushback-ms"
 //
 // Errors without a gRPC status, marked ones, and those of a loop that has given up get
 // [retry.Classify]'s answer. A class cannot carry the server's wait: the interceptors
-// wait that long, and Do backs off as usual.
+// wait at least that long, and Do backs off as usual.
 func Classify(err error) retry.Class {
 	if !goesByStatus(err) {
 		return retry.Classify(err)

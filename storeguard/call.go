@@ -12,7 +12,7 @@ type Options struct {
 	// Shard names the part of the store that the call goes to. Each fails by itself.
 	Shard string
 
-	// Insist tries a shard that is down too.
+	// Insist makes the call even if the shard is down and no probe is due.
 	Insist bool
 
 	// Cooperative promises that fn returns when its context or [Call.Caller] ends. It
@@ -95,7 +95,7 @@ type Call struct {
 	caller, ctx context.Context
 	cancel      context.CancelFunc
 	cooperative bool
-	left        bool // Leave was called, and sees to the outcome
+	left        bool // Leave was called, and records the outcome if there is one
 
 	mu    sync.Mutex
 	timer *time.Timer

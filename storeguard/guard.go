@@ -17,7 +17,7 @@ import (
 const ProbeInterval = time.Second
 
 const (
-	maxErrors       = 3           // in a row take a shard down, as one timeout does
+	maxErrors       = 3           // so many in a row take a shard down, as one timeout does
 	maxProbes       = 16          // bounds the calls left behind in a shard that never returns
 	foreignInterval = time.Minute // the least time between warnings about foreign data
 )
@@ -51,7 +51,7 @@ type shard struct {
 	probes int // still running
 	errors int // in a row
 
-	warned  bool // and not yet said that the shard is back
+	warned  bool // its failure has been logged, and its return has not
 	foreign bool // the last answer was about foreign data
 
 	lastError, nextProbe, nextForeign time.Time
@@ -75,7 +75,7 @@ func New(timeout time.Duration, logger *slog.Logger) *Guard {
 	return &Guard{timeout: min(max(timeout, 0), longest), logger: cmp.Or(logger, slog.Default()), shards: map[string]*shard{}}
 }
 
-// Failing reports whether the latest call to the shard got no use out of it.
+// Failing reports whether the latest call to the shard failed, or found foreign data.
 func (g *Guard) Failing(shard string) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()

@@ -29,8 +29,9 @@ type ShardedStore interface {
 	Shard(req Request) string
 }
 
-// A CooperativeStore is a [Store] whose Take does not overrun its context, and follows the
-// call's [storeguard.Call]. A [Limiter] then needs no goroutine to wait for it.
+// A CooperativeStore is a [Store] whose Take returns as soon as its context ends, or that of
+// its caller, which is [storeguard.Call.Caller]. A [Limiter] then needs no goroutine to
+// wait for it. Most stores can leave this out.
 type CooperativeStore interface {
 	Store
 

@@ -3,7 +3,7 @@
 // Each bucket of a window is a counter. A decision reads them, adds what fits to the newest,
 // and takes back what the sum then shows to be too much. It therefore never admits more
 // than the limit, unless Memcached evicts a counter or restarts, or the processes' clocks
-// disagree: Memcached has no clock to lend.
+// disagree. Each process goes by its own clock, since Memcached does not share one.
 package memcachestore
 
 import (
@@ -21,7 +21,7 @@ import (
 
 // A Store is a [window.Store] on Memcached. It is safe for concurrent use.
 //
-// Limits above 2^53-1 count as that. A key's counters are spread over all the client's
+// Limits are capped at 2^53-1. A key's counters are spread over all the client's
 // servers, so the failure of any of them is a failure of the Store.
 type Store struct {
 	client    *memcache.Client
@@ -104,7 +104,7 @@ func (s *Store) read(c *counters) (tally, error) {
 	if byAge := s.histories.get(c.format1Key, c.bucket); byAge != nil {
 		t, err := c.readOwn()
 		t.byAge = byAge
-		if t.exists || err != nil { // or else the server has lost counters, perhaps all
+		if t.exists || err != nil { // if the counter is gone, the earlier ones may be too
 			return t, err
 		}
 	}
@@ -138,7 +138,7 @@ type overlap int
 const (
 	impossible overlap = iota
 	possible
-	tooLate // writers to the next bucket no longer look out for it
+	tooLate // writers to the next bucket no longer read again, so they would miss it
 )
 
 const (

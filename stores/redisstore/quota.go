@@ -18,7 +18,7 @@ import (
 // QuotaOptions configures a [Quota]. Negative durations count as zero.
 type QuotaOptions struct {
 	// ElasticOptions has its usual defaults, and applies to the fleet as a whole.
-	// Give every process the same. Amounts above 2^40 count as that.
+	// Give every process the same. Amounts are capped at 2^40.
 	ratelimit.ElasticOptions
 
 	// FlushInterval is the longest that a deposit or a refund waits to be sent. The
@@ -65,7 +65,7 @@ type Quota struct {
 func NewQuota(client redis.UniversalClient, key string, optFns ...func(*QuotaOptions)) *Quota {
 	mustHave(client)
 	o := QuotaOptions{FlushInterval: 100 * time.Millisecond, StoreTimeout: 250 * time.Millisecond, Logger: slog.Default()}
-	// The options are read in here, which is where Elastic's defaults are to be had.
+	// optFns run inside NewElastic, so that they see its defaults.
 	local := ratelimit.NewElastic(func(elastic *ratelimit.ElasticOptions) {
 		o.ElasticOptions = *elastic
 		for _, fn := range optFns {
@@ -194,7 +194,8 @@ func (q *Quota) capacity() uint {
 func (q *Quota) isLocal() bool { return q.guard.Failing("") || q.closed.Load() }
 
 // Flush sends the deposits and refunds made so far, and returns when the server has
-// them. Call it before the process is frozen, as a Lambda is after each invocation.
+// them and no background flush is under way. Call it before the process is frozen, as a
+// Lambda is after each invocation.
 func (q *Quota) Flush(ctx context.Context) error {
 	if err := q.flush(ctx, storeguard.Options{Insist: true}); err != nil {
 		q.flushSoon(storeguard.ProbeInterval)

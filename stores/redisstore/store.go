@@ -21,7 +21,7 @@ import (
 
 // A Store is a [window.Store] on Redis. It is safe for concurrent use.
 //
-// Its buckets are rounded up to whole microseconds, and limits above 2^53-1 count as that.
+// Its buckets are rounded up to whole microseconds, and limits are capped at 2^53-1.
 type Store struct {
 	client           redis.UniversalClient
 	honoursDeadlines bool

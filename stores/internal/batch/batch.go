@@ -108,7 +108,7 @@ func (q *Queue[K, J, R]) await(ctx context.Context, call *storeguard.Call, g *Gr
 		if s.sent {
 			return nil
 		}
-		<-call.Caller().Done() // it was left behind because this is near
+		<-call.Caller().Done() // s was not sent because its caller's deadline is near
 	case <-call.Caller().Done():
 	case <-ctx.Done():
 	}
