@@ -29,6 +29,7 @@ func answering(status int, header http.Header, body string) handler {
 }
 
 func TestDefaultCheck(t *testing.T) {
+	t.Parallel()
 	const spent, unsafe, refused = retry.AttemptsSpent, retry.NotReplayable, retry.ServerRefused
 	bothProtocols(t, func(t *testing.T, serve serveFunc) {
 		for _, tt := range []struct {
@@ -110,6 +111,7 @@ func FuzzHostileHeaders(f *testing.F) {
 }
 
 func TestCheckReadsTheBody(t *testing.T) {
+	t.Parallel()
 	byCode := func(resp *http.Response) error {
 		defer resp.Body.Close()
 		var body struct{ Code string }

@@ -87,6 +87,7 @@ func TestStreamThatWasNotAskedForIsRetried(t *testing.T) {
 
 // An HTTP/1 server that refuses a request and keeps the connection is sent the body all the same.
 func TestStreamIsKeptFromAServerThatHasRefusedIt(t *testing.T) {
+	t.Parallel()
 	const refusal = "HTTP/1.1 503 Busy\r\nContent-Length: "
 	for name, tt := range map[string]struct {
 		first    string

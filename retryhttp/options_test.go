@@ -50,6 +50,7 @@ func TestWithOptions(t *testing.T) {
 }
 
 func TestKeyKeepsAFailingRouteToItself(t *testing.T) {
+	t.Parallel()
 	bothProtocols(t, func(t *testing.T, serve serveFunc) {
 		var seen sync.Map
 		s := serve(func(_ int, w http.ResponseWriter, r *http.Request) {

@@ -141,6 +141,7 @@ func TestPipeIsSentOnce(t *testing.T) {
 }
 
 func TestEarlyAnswerDoesNotCorruptTheRetry(t *testing.T) {
+	t.Parallel()
 	data := noise(8 << 20)
 	bothProtocols(t, func(t *testing.T, serve serveFunc) {
 		for i := range 4 {

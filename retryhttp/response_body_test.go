@@ -56,6 +56,7 @@ func (s *site) counting() *[]*countedBody {
 }
 
 func TestSlowBodyWithATrailer(t *testing.T) {
+	t.Parallel()
 	bothProtocols(t, func(t *testing.T, serve serveFunc) {
 		t.Parallel()
 		s := serve(func(_ int, w http.ResponseWriter, _ *http.Request) {
@@ -139,6 +140,7 @@ func TestConnectionIsFreeDuringBackoff(t *testing.T) {
 }
 
 func TestQueueingForTokensHoldsNoConnection(t *testing.T) {
+	t.Parallel()
 	bothProtocols(t, func(t *testing.T, serve serveFunc) {
 		const calls = 100
 		quota := ratelimit.NewElastic(func(o *ratelimit.ElasticOptions) { o.MaxWait, o.Trickle = 20*time.Second, 0 })
@@ -164,8 +166,7 @@ func TestQueueingForTokensHoldsNoConnection(t *testing.T) {
 }
 
 func TestRetryThatIsHeldAndNeverSent(t *testing.T) {
-	bothProtocols(t, func(t *testing.T, serve serveFunc) {
-		t.Parallel()
+	bothProtocolsInFakeTime(t, func(t *testing.T, serve serveFunc) {
 		for _, tt := range []struct {
 			size      int
 			stalls    bool
