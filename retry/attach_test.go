@@ -51,7 +51,8 @@ func invoke(ctx context.Context, body io.Reader, do smithyhttp.ClientDoFunc, opt
 	if err != nil {
 		return nil, err
 	}
-	result, _, err := middleware.DecorateHandler(smithyhttp.NewClientHandlerWithOptions(do), stack).Handle(ctx, nil)
+	handler := smithyhttp.NewClientHandler(do) //nolint:staticcheck // smithy-go v1.21.0 has no other constructor
+	result, _, err := middleware.DecorateHandler(handler, stack).Handle(ctx, nil)
 	return result, err
 }
 

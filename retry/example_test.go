@@ -175,7 +175,8 @@ func ExampleStandard_Attach() {
 		}
 		return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
 	})
-	_, _, err := middleware.DecorateHandler(smithyhttp.NewClientHandlerWithOptions(client), stack).Handle(context.Background(), nil)
+	handler := smithyhttp.NewClientHandler(client) //nolint:staticcheck // smithy-go v1.21.0 has no other constructor
+	_, _, err := middleware.DecorateHandler(handler, stack).Handle(context.Background(), nil)
 	fmt.Println(attempts, err)
 	// Output: 2 <nil>
 }
