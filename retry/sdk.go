@@ -163,5 +163,5 @@ func (d *dependency) leaveDelay(opErr error, delay time.Duration) (forget func()
 // by value, and is false if it holds a NaN. Asking package reflect instead would allocate.
 func canBeKey(err error) (ok bool) {
 	defer func() { _ = recover() }()
-	return err == err //nolint:errorlint,gocritic,staticcheck // see above
+	return err == err //nolint:errorlint,gocritic // the comparison is the test
 }
