@@ -101,7 +101,7 @@ func Example_progress() {
 
 	cfg.RetryMode = aws.RetryModeAdaptive
 	db := withOurRetryer(cfg) // the recipe of level 3
-	batches := retry.NewStandard()
+	batches := retry.NewStandard(func(s *retry.StandardOptions) { s.Adaptive = true })
 	for batch := range slices.Chunk(items, 25) {
 		if err := writeBatch(ctx, batches, db, batch); err != nil {
 			log.Fatal(err)

@@ -129,7 +129,8 @@ func TestProgressFinishesABatchJob(t *testing.T) {
 			})
 			cfg := direct(slow(10*time.Millisecond, orders), nil)
 			cfg.RetryMode = tt.mode
-			db, r, start := withOurRetryer(cfg), retry.NewStandard(), time.Now()
+			r := retry.NewStandard(func(o *retry.StandardOptions) { o.Adaptive = tt.mode == aws.RetryModeAdaptive })
+			db, start := withOurRetryer(cfg), time.Now()
 			batches := make(chan []types.WriteRequest)
 			var wg sync.WaitGroup
 			for range tt.workers {
@@ -149,8 +150,8 @@ func TestProgressFinishesABatchJob(t *testing.T) {
 
 			took := time.Since(start)
 			t.Logf("%+v: %v, in %d requests", tt, took, orders.requests)
-			if len(orders.written) != items || took > 20*time.Second {
-				t.Errorf("%+v: %d items in %v", tt, len(orders.written), took)
+			if len(orders.written) != items || took > 20*time.Second || orders.requests > 600 {
+				t.Errorf("%+v: %d items in %v and %d requests", tt, len(orders.written), took, orders.requests)
 			}
 			for item, times := range orders.written {
 				if times != 1 {
