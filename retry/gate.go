@@ -72,7 +72,7 @@ func (g *gate) succeededInTrouble(t ticket, isRetry bool) {
 		g.giveTurns(g.held.Len())
 	case !isRetry:
 		g.giveTurns(1)
-	case !g.history.hasLiveTraffic() && !g.history.retriesFail(now):
+	case !g.history.hasLiveTraffic(now) && !g.history.retriesFail(now):
 		g.giveTurns(2)
 	}
 }

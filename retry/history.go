@@ -41,6 +41,7 @@ type history struct {
 	streakBegan            time.Time
 
 	firstSuccesses uint64 // since the last failure
+	firstWorkedAt  time.Time
 	falseAlarmAt   time.Time
 }
 
@@ -68,6 +69,7 @@ func (h *history) addSuccess(isRetry bool, now time.Time) (falseAlarm bool) {
 		h.retryWorkedAt = now
 	} else {
 		h.firstSuccesses++
+		h.firstWorkedAt = now
 	}
 	h.streak, h.streakOfFirsts = 0, 0
 	return falseAlarm
@@ -124,4 +126,6 @@ func (h *history) downIn(now time.Time) time.Duration {
 }
 
 // hasLiveTraffic reports whether new calls are coming, and all succeed.
-func (h *history) hasLiveTraffic() bool { return h.firstSuccesses >= convincingRun }
+func (h *history) hasLiveTraffic(now time.Time) bool {
+	return h.firstSuccesses >= convincingRun && now.Sub(h.firstWorkedAt) < maxProbeInterval
+}

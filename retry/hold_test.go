@@ -150,6 +150,10 @@ func TestRetriesDoNotOutrunLiveTraffic(t *testing.T) {
 		if c.sent() != 6 {
 			t.Errorf("6 new calls let %d retries go", c.sent())
 		}
+		time.Sleep(200 * ms)
+		if c.sent() != 100 {
+			t.Errorf("only %d went when new calls had stopped", c.sent())
+		}
 		c.wg.Wait()
 	})
 }

@@ -13,15 +13,16 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/retryquota/retryquota/ratelimit"
 	"github.com/retryquota/retryquota/retry"
 	"github.com/retryquota/retryquota/retryhttp"
 )
 
-// A restart takes a server away for a second, 50 ms after two new clients have begun to call it.
-// Their quotas so have next to no savings.
+// A restart takes a server away for a second, 50 ms after two clients have begun to call it.
 type restart struct {
 	http2   bool
 	latency time.Duration
+	savings uint // what their quotas have earned before
 	listen  func() net.Listener
 	dial    func(ctx context.Context, network, addr string) (net.Conn, error)
 
@@ -69,7 +70,13 @@ func (l *tally) note(got outcome) {
 func (r *restart) traffic(ctx context.Context, l *tally) {
 	base := &http.Transport{Protocols: withoutTLS(r.http2), DialContext: r.dial}
 	defer base.CloseIdleConnections()
-	client := &http.Client{Transport: retryhttp.NewTransport(base)}
+	quota := ratelimit.NewElastic()
+	_ = quota.AddTokens(r.savings)
+	client := &http.Client{Transport: retryhttp.NewTransport(base, func(o *retryhttp.Options) {
+		o.Retryer = func(string) *retry.Standard {
+			return retry.NewStandard(func(o *retry.StandardOptions) { o.RateLimiter = quota })
+		}
+	})}
 	var calls sync.WaitGroup
 	for i, due := 0, time.Now(); ctx.Err() == nil; i, due = i+1, due.Add(2*time.Millisecond) {
 		time.Sleep(time.Until(due))
@@ -111,44 +118,49 @@ func (r *restart) run(t *testing.T) (fewer bool, stall time.Duration) {
 	return plain.lost.Load() >= 50*max(holding.lost.Load(), 1), holding.stall
 }
 
-// A new quota pays for 35 retries at a time. A machine that stalls turns the calls into bursts
-// that are larger, so the count is judged only if it has not. TestRestartInFakeTime always judges it.
+// onLoopback returns a restart on a real port. Its clients have the savings of ten seconds of their traffic.
+func onLoopback(t *testing.T, http2 bool) *restart {
+	var addr atomic.Value
+	addr.Store("127.0.0.1:0")
+	return &restart{
+		http2: http2, savings: 5000,
+		listen: func() net.Listener {
+			listener, err := net.Listen("tcp", addr.Load().(string))
+			if err != nil {
+				t.Fatal(err)
+			}
+			addr.Store(listener.Addr().String())
+			return listener
+		},
+		dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, network, addr.Load().(string))
+		},
+	}
+}
+
 func TestRestart(t *testing.T) {
 	for name, http2 := range map[string]bool{"HTTP1": false, "HTTP2": true} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			var addr atomic.Value
-			addr.Store("127.0.0.1:0")
-			r := &restart{http2: http2}
-			r.listen = func() net.Listener {
-				listener, err := net.Listen("tcp", addr.Load().(string))
-				if err != nil {
-					t.Fatal(err)
-				}
-				addr.Store(listener.Addr().String())
-				return listener
+			// A machine that stalls makes the restart longer, so such a run is made again.
+			fewer, stall := onLoopback(t, http2).run(t)
+			for runs := 1; !fewer && stall > 20*time.Millisecond && runs < 4; runs++ {
+				fewer, stall = onLoopback(t, http2).run(t)
 			}
-			r.dial = func(ctx context.Context, network, _ string) (net.Conn, error) {
-				return new(net.Dialer).DialContext(ctx, network, addr.Load().(string))
-			}
-			switch fewer, stall := r.run(t); {
-			case fewer:
-			case stall > 20*time.Millisecond:
-				t.Skip("the machine was too busy to send a steady stream")
-			default:
+			if !fewer {
 				t.Error("holding did not lose 50 times fewer calls")
 			}
 		})
 	}
 }
 
-// The server is quick. With a slow one, more retries are under way than a new quota can pay for.
+// The clients have no savings, and the server is slow enough to be finishing calls while it refuses new ones.
 func TestRestartInFakeTime(t *testing.T) {
 	for name, http2 := range map[string]bool{"HTTP1": false, "HTTP2": true} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				var port atomic.Pointer[pipeListener]
-				r := &restart{http2: http2, latency: 5 * time.Millisecond}
+				r := &restart{http2: http2, latency: 50 * time.Millisecond}
 				r.listen = func() net.Listener {
 					port.Store(newPipeListener())
 					return port.Load()

@@ -73,7 +73,7 @@ func BenchmarkScaleGRPC(b *testing.B) {
 		{"stream-10", streamOf(10)},
 		{"stream-100", streamOf(100)},
 		{"server", func(int) bool {
-			_, err := server(ctx, nil, nil, func(context.Context, any) (any, error) { return nil, nil })
+			_, err := server(ctx, nil, nil, func(ctx context.Context, req any) (any, error) { return req, ctx.Err() })
 			return err == nil
 		}},
 	} {
