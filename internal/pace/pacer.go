@@ -148,24 +148,24 @@ func (p *Pacer) noTimeFor(wait time.Duration) error {
 }
 
 // Accepted reports that the dependency has dealt with c's attempt, even if only to reject it as bad.
-func (p *Pacer) Accepted(c *Call) {
-	if !p.Active() {
-		return
-	}
-	now := p.lock()
-	defer p.unlock(now)
-	p.rule.accept(now, c)
-	p.lines.endStandby(p.lines.standby.First())
-}
+func (p *Pacer) Accepted(c *Call) { p.finished(c, true) }
 
 // Failed reports that c's attempt ended in a way that says nothing about the limit, such as a 503.
-func (p *Pacer) Failed(c *Call) {
+func (p *Pacer) Failed(c *Call) { p.finished(c, false) }
+
+// finished tells the rule of an attempt that was not throttled, and offers the room that it
+// leaves to a call that stands by.
+func (p *Pacer) finished(c *Call, accepted bool) {
 	if !p.Active() {
 		return
 	}
 	now := p.lock()
 	defer p.unlock(now)
-	p.rule.fail(now, c)
+	if accepted {
+		p.rule.accept(now, c)
+	} else {
+		p.rule.fail(now, c)
+	}
 	p.lines.endStandby(p.lines.standby.First())
 }
 
