@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"sync"
 	"time"
 
+	"github.com/retryquota/retryquota/ratelimit"
 	"github.com/retryquota/retryquota/retry"
 )
 
@@ -35,4 +37,26 @@ func ExampleStandardOptions_adaptive() {
 	wg.Wait()
 	fmt.Println("errors:", errors.Join(errs...))
 	// Output: errors: <nil>
+}
+
+// A job that must finish waits out failures of any length, until its context ends.
+func ExampleStandardOptions_mustFinish() {
+	r := retry.NewStandard(func(o *retry.StandardOptions) {
+		o.Adaptive = true
+		o.MaxAttempts, o.MaxHint = math.MaxInt, math.MaxInt64
+		o.RateLimiter = ratelimit.NewElastic(func(o *ratelimit.ElasticOptions) { o.MaxWait = math.MaxInt64 })
+	})
+
+	ctx, cancel := context.WithTimeout(context.Background(), time.Hour)
+	defer cancel()
+	attempts := 0
+	_, err := retry.Do(ctx, r, func(context.Context) (string, error) {
+		attempts++
+		if attempts <= 3 {
+			return "", retry.Mark(errors.New("unavailable"), retry.Transient)
+		}
+		return "stored", nil
+	})
+	fmt.Println(attempts, "attempts; error:", err)
+	// Output: 4 attempts; error: <nil>
 }
