@@ -4,13 +4,14 @@
 // shared by all calls to one dependency, allows the first and stops the second:
 // each retry costs tokens, a retry that succeeds gets them back, and a call that
 // succeeds at once earns a few. When retries stop helping, the quota drains and
-// calls fail after one attempt, with a [QuotaExceededError]. First attempts are
-// never blocked.
+// calls fail after one attempt, with a [QuotaExceededError]. The quota never refuses
+// a first attempt. While other calls show that the dependency is down, retries are
+// held back for a moment, so a short restart loses next to no calls.
 //
 // This package holds only that error. Pick a package by the job:
 //
 //   - [github.com/retryquota/retryquota/retry] retries any function, an AWS SDK
-//     client or a smithy-go stack.
+//     client or a smithy-go stack. It can also pace a batch job to a server's limit.
 //   - [github.com/retryquota/retryquota/retryhttp] retries for an http.Client.
 //   - [github.com/retryquota/retryquota/ratelimit] has the quotas themselves,
 //     which also fit the AWS SDK's own retryer.
@@ -19,6 +20,7 @@
 //   - [github.com/retryquota/retryquota/window] limits them to a count in a
 //     sliding window, for each key, in one process or many.
 //
-// The module github.com/retryquota/retryquota/stores shares a window or a quota
+// Two modules stand beside this one. github.com/retryquota/retryquota/retrygrpc retries
+// gRPC calls, and github.com/retryquota/retryquota/stores shares a window or a quota
 // through Redis, Valkey or Memcached.
 package retryquota

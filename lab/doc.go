@@ -1,4 +1,4 @@
 // Package lab is the root of a module that nothing imports. It holds what needs heavy
-// dependencies: benchmarks beside other libraries (peers), tests against the real AWS
-// SDK (sdk), property tests (model), the storm simulator (storm) and the soak test (soak).
+// dependencies or several modules at once: benchmarks beside other libraries, tests with real
+// clients and servers, property tests, the storm simulator and the soak test.
 package lab

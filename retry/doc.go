@@ -9,7 +9,7 @@
 //
 // # Accounting
 //
-// A first attempt is never refused, and its success deposits NoRetryIncrement. A
+// The quota never refuses a first attempt, and its success deposits NoRetryIncrement. A
 // retry pays before its backoff. It loses its cost if it fails in a way that suggests
 // an unhealthy dependency, and otherwise gets it back. An answer that blames the request,
 // such as a 404, counts as a success, and so do a [Conflict] and [Progress].
@@ -19,6 +19,11 @@
 // When several attempts in a row have failed, the dependency is down, and retries are
 // held for up to MaxHold. They go when other calls succeed again, so a short restart
 // loses next to no calls, and an outage sees next to no retries.
+//
+// # Pacing
+//
+// With the option Adaptive, the first throttle starts a search for the rate that the
+// dependency accepts, and all attempts wait for their turn at that rate. Use it for batch jobs.
 //
 // # Errors
 //

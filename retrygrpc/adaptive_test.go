@@ -2,6 +2,7 @@ package retrygrpc_test
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -61,5 +62,33 @@ func TestAdaptiveFindsTheLimit(t *testing.T) {
 				}
 			})
 		}
+	})
+}
+
+func TestACallThatNeverGetsItsTurnIsUnavailable(t *testing.T) {
+	bothKinds(t, func(t *testing.T, call caller) {
+		synctest.Test(t, func(t *testing.T) {
+			r := retry.NewStandard(func(o *retry.StandardOptions) { o.Adaptive, o.MaxHint = true, time.Second })
+			c := inMemory(t, limited(time.Hour), retrygrpc.DialOptions(r)...)
+			var unsent atomic.Int64
+			var wg sync.WaitGroup
+			for range 200 {
+				wg.Go(func() {
+					err := call(c, t.Context())
+					var stop *retry.Error
+					if errors.As(err, &stop) && stop.Attempts == 0 {
+						unsent.Add(1)
+						if status.Code(err) != codes.Unavailable {
+							t.Errorf("%v has the code %v", err, status.Code(err))
+						}
+					}
+				})
+				time.Sleep(20 * time.Millisecond)
+			}
+			wg.Wait()
+			if unsent.Load() == 0 {
+				t.Error("every call had a turn")
+			}
+		})
 	})
 }

@@ -98,6 +98,8 @@ func statusOfStop(ctx context.Context, stop *retry.Error) *status.Status {
 		return status.New(codes.DeadlineExceeded, stop.Error())
 	case last != nil:
 		return last
+	case stop.Reason == retry.Down && stop.Last == nil: // Adaptive never gave it a turn
+		return status.New(codes.Unavailable, stop.Error())
 	case errors.Is(stop.Last, context.DeadlineExceeded): // a stream's AttemptTimeout
 		return status.New(codes.DeadlineExceeded, stop.Error())
 	}
