@@ -47,7 +47,9 @@ type Elastic struct {
 	// A clock read costs more than a whole success should, so deposits gather in
 	// undated until they exceed batch. They are then dated at the previous clock
 	// read, which can only make them expire early.
-	undated, batch atomic.Uint32
+	undated atomic.Uint64
+	_       [cacheLine]byte // every success writes undated, and only reads the next two
+	batch   atomic.Uint64
 
 	// queued says that someone waits. Whoever adds tokens without mu reads it
 	// afterwards, and unlock sets it before its last look, so one sees the other.
@@ -67,8 +69,10 @@ type Elastic struct {
 	alarm    *time.Timer // set only while someone waits
 }
 
-// maxBatch is the most tokens that go undated.
-const maxBatch = 1024
+const (
+	maxBatch  = 1024 // the most tokens that stay undated
+	cacheLine = 64
+)
 
 // NewElastic returns a quota with a balance of Tokens.
 func NewElastic(optFns ...func(*ElasticOptions)) *Elastic {
@@ -157,19 +161,15 @@ func (e *Elastic) refund(amount uint) {
 // AddTokens deposits v tokens, and raises the capacity by as many for one Window.
 // It never fails.
 func (e *Elastic) AddTokens(v uint) error {
-	for {
-		undated := e.undated.Load()
-		if v > maxBatch || undated+uint32(v) > e.batch.Load() {
-			e.lock()
-			e.deposit(v)
-			e.unlock()
-			return nil
-		}
-		if e.undated.CompareAndSwap(undated, undated+uint32(v)) {
-			break
-		}
+	batch := e.batch.Load()
+	if uint64(v) > batch {
+		e.lock()
+		defer e.unlock()
+		e.deposit(v)
+		return nil
 	}
-	if e.queued.Load() {
+	undated := e.undated.Add(uint64(v))
+	if undated > batch || e.queued.Load() {
 		e.wake()
 	}
 	return nil
@@ -231,7 +231,7 @@ func (e *Elastic) unlock() {
 	e.mu.Unlock()
 }
 
-// wake serves the waiters whose tokens have come.
+// wake books the undated deposits, and serves the waiters whose tokens have come.
 func (e *Elastic) wake() {
 	e.lock()
 	e.unlock()
@@ -246,11 +246,11 @@ func (e *Elastic) bookUndated() {
 
 // batchSize keeps the undated deposits below a thousandth of the recent ones. Only a
 // client so busy that clock reads would matter has any.
-func (e *Elastic) batchSize() uint32 {
+func (e *Elastic) batchSize() uint64 {
 	if e.savings.width == 0 {
 		return maxBatch
 	}
-	return uint32(min(e.savings.inCurrentSlot()/1024, maxBatch))
+	return uint64(min(e.savings.inCurrentSlot()/1024, maxBatch))
 }
 
 // catchUp books the deposits made since the last clock read, then lets time pass.
