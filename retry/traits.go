@@ -159,6 +159,9 @@ func (t *traits) noteAnswer(err error) {
 
 // notePlain notes an error that has no method to tell it by.
 func (t *traits) notePlain(err error, above covered) {
+	if reflect.TypeOf(err) == wrapErrorType { // most links are, and the names of types are slow to look up
+		return
+	}
 	switch e := err.(type) {
 	case interface{ As(any) bool }:
 		// Multi-error packages show a member only this way.
@@ -178,9 +181,6 @@ var wrapErrorType = reflect.TypeOf(fmt.Errorf("%w", io.EOF))
 // by, and this module does not import the SDK.
 func isSDKGiveUp(err error) bool {
 	t := reflect.TypeOf(err)
-	if t == wrapErrorType { // most links are, and a name is slow to look up
-		return false
-	}
 	switch t.String() {
 	case "*retry.MaxAttemptsError":
 		t = t.Elem()
