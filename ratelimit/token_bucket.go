@@ -61,7 +61,7 @@ func NewTokenBucket(capacity uint) *TokenBucket {
 // Retrieve takes amount tokens, or none if the bucket holds fewer.
 // It returns the tokens that are left, and whether it took any.
 func (b *TokenBucket) Retrieve(amount uint) (available uint, retrieved bool) {
-	if word := b.word.Load(); word != wideWord {
+	for word := b.word.Load(); word != wideWord; word = b.word.Load() {
 		l, ok := unpack(word).minus(amount)
 		if !ok || b.word.CompareAndSwap(word, l.pack()) {
 			return l.tokens, ok
@@ -83,10 +83,12 @@ func (b *TokenBucket) Refund(amount uint) {
 }
 
 func (b *TokenBucket) add(amount uint) {
-	word := b.word.Load()
-	if word == wideWord || !b.word.CompareAndSwap(word, unpack(word).plus(amount).pack()) {
-		b.update(func(l level) level { return l.plus(amount) })
+	for word := b.word.Load(); word != wideWord; word = b.word.Load() {
+		if b.word.CompareAndSwap(word, unpack(word).plus(amount).pack()) {
+			return
+		}
 	}
+	b.update(func(l level) level { return l.plus(amount) })
 }
 
 // Resize sets the capacity, reading 0 as 1, and returns the tokens that remain.
@@ -115,9 +117,8 @@ func (b *TokenBucket) load() level {
 	return b.update(func(l level) level { return l })
 }
 
-// update is the general, slow way to change the state. It also takes the callers that have lost
-// a race, since waiting for mu is quicker for all than racing again. change may run again if a
-// lock-free call gets in between.
+// update is the general, slow way to change the state. change may run again if
+// a lock-free call gets in between.
 func (b *TokenBucket) update(change func(level) level) level {
 	b.mu.Lock()
 	defer b.mu.Unlock()
