@@ -49,7 +49,7 @@ func BenchmarkScaleGRPC(b *testing.B) {
 	streamOf := func(messages int) op {
 		intercept, desc := retrygrpc.StreamClientInterceptor(r), &grpc.StreamDesc{ServerStreams: true}
 		streamer := func(context.Context, *grpc.StreamDesc, *grpc.ClientConn, string, ...grpc.CallOption) (grpc.ClientStream, error) {
-			return &stubStream{left: messages}, nil
+			return &stubStream{left: messages}, ctx.Err()
 		}
 		return func(int) bool {
 			stream := must(intercept(ctx, desc, nil, method, streamer))
