@@ -1,9 +1,9 @@
 // Package retryquota stops retry storms.
 //
 // Retries save calls in a blip and kill services in an outage. A retry quota,
-// shared by all calls to one dependency, allows the first and stops the second:
+// shared by all calls to one dependency, allows retries in a blip and stops them in an outage:
 // each retry costs tokens, a retry that succeeds gets them back, and a call that
-// succeeds at once earns a few. When retries stop helping, the quota drains and
+// succeeds at once earns one. When retries stop helping, the quota drains and
 // calls fail after one attempt, with a [QuotaExceededError]. The quota never refuses
 // a first attempt. While other calls show that the dependency is down, retries are
 // held back for a moment, so a short restart loses next to no calls.

@@ -26,7 +26,7 @@ type ElasticOptions struct {
 	Trickle time.Duration
 
 	// MaxWait is how long GetToken queues for tokens. The default, 0, refuses at
-	// once. Set it for batch jobs, which would rather slow down than fail.
+	// once. Set it for work that would rather wait out an outage than fail.
 	MaxWait time.Duration
 }
 
@@ -51,8 +51,8 @@ type Elastic struct {
 	_       [cacheLine]byte // every success writes undated, and only reads the next two
 	batch   atomic.Uint64
 
-	// queued says that someone waits. Whoever adds tokens without mu reads it
-	// afterwards, and unlock sets it before its last look, so one sees the other.
+	// queued says that a caller waits for tokens. Code that adds tokens without mu reads queued
+	// afterwards, and unlock sets it before it last checks the balance, so no waiter misses tokens.
 	queued atomic.Bool
 
 	start   time.Time
@@ -149,8 +149,8 @@ func (e *Elastic) reply(a answer, cost uint) (func() error, error) {
 	}, nil
 }
 
-// refund needs neither mu nor the clock. It ends at the same balance whether it comes
-// before or after the trickle and the expiry that are due.
+// refund needs neither mu nor the clock. The balance is the same whether the refund comes before
+// or after the trickle and the expiry that are due.
 func (e *Elastic) refund(amount uint) {
 	e.bucket.Refund(amount)
 	if e.queued.Load() {
@@ -244,8 +244,8 @@ func (e *Elastic) bookUndated() {
 	}
 }
 
-// batchSize keeps the undated deposits below a thousandth of the recent ones. Only a
-// client so busy that clock reads would matter has any.
+// batchSize keeps the undated deposits below a thousandth of the recent ones. It is 0 unless the
+// client is so busy that clock reads would matter.
 func (e *Elastic) batchSize() uint64 {
 	if e.savings.width == 0 {
 		return maxBatch
@@ -275,7 +275,7 @@ func (e *Elastic) deposit(amount uint) {
 	}
 }
 
-// fit gives the bucket the capacity that it is due, and adds tokens to it.
+// fit sets the bucket's capacity to Tokens plus the savings, and adds tokens to the bucket.
 func (e *Elastic) fit(add uint) level {
 	return e.bucket.reshape(saturate.Add(e.tokens, e.savings.total), add)
 }

@@ -55,7 +55,7 @@ func (e *Elastic) await(ctx context.Context, w *queue.Waiter[request]) (func() e
 	return e.reply(a, w.Value.cost)
 }
 
-// setAlarm arranges a visit for when time alone can settle the first waiter: when
+// setAlarm sets a timer for when time alone can answer the first waiter: when
 // the trickle has paid for it, or the capacity may have sunk below its cost.
 func (e *Elastic) setAlarm() {
 	if e.waiters.Len() == 0 {
@@ -68,7 +68,7 @@ func (e *Elastic) setAlarm() {
 	cost := e.waiters.First().Value.cost
 	wait := time.Duration(math.MaxInt64)
 	if e.trickle.Interval > 0 {
-		// A refund may have made up the difference just now; it is then about to wake.
+		// A refund may have made up the difference just now, and will then call wake.
 		short := cost - min(e.bucket.Remaining(), cost-1)
 		wait = saturate.Duration(e.trickle.Until(uint64(short)))
 	}

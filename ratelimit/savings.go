@@ -9,7 +9,7 @@ import (
 // savingsSlots is how many parts an Elastic's Window is kept in.
 const savingsSlots = 10
 
-// savings is the sum of the deposits of the last window. A slot goes as soon as
+// savings is the sum of the deposits of the last window. A slot is dropped as soon as
 // its start is a window old, so no deposit counts for longer than a window.
 type savings struct {
 	width   time.Duration // of a slot; 0 saves nothing

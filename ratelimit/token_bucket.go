@@ -75,7 +75,7 @@ func (b *TokenBucket) Retrieve(amount uint) (available uint, retrieved bool) {
 
 // Refund adds amount tokens. Those above the capacity are dropped.
 func (b *TokenBucket) Refund(amount uint) {
-	// A healthy client's bucket has no room. Writing nothing then keeps its cache
+	// A healthy client's bucket is full. Writing nothing then keeps its cache
 	// line shared between cores.
 	if b.word.Load() > math.MaxUint32 {
 		b.add(amount)

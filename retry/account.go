@@ -51,7 +51,7 @@ func (r *Standard) deposit() {
 	_ = r.opts.RateLimiter.AddTokens(r.opts.NoRetryIncrement)
 }
 
-// settle books the attempt that has just been recorded, with the quota, the gate and the pacer.
+// settle tells the quota, the gate and the pacer how the attempt that was just recorded ended.
 func (c *Call) settle() {
 	c.tellPacer()
 	a, isRetry := &c.attempt, !c.isFirstAttempt()
@@ -60,8 +60,8 @@ func (c *Call) settle() {
 		a.refund()
 	case h == healthy && !a.local:
 		a.refund()
-		// A queue of retries has no first attempts to earn for it. If its successes earned
-		// nothing, it could only move at the pace of the trickle.
+		// A retry that queued for tokens deposits too. When all callers are in that queue, no first
+		// attempt deposits, and the queue would move only as fast as the trickle.
 		if (!isRetry || a.queued) && !c.deposited {
 			c.deposited = true
 			c.r.deposit()
@@ -69,7 +69,8 @@ func (c *Call) settle() {
 		c.r.gate.succeeded(a.ticket, isRetry)
 	case h != unhealthy && !c.cutShort:
 		a.refund()
-		// It earns nothing, but it is no sign of an outage. A poller may see little but redis.Nil.
+		// An unknown error earns nothing, but is no sign of an outage. A poller may see little but
+		// redis.Nil.
 		if !a.local {
 			c.r.gate.succeeded(a.ticket, isRetry)
 		}
@@ -81,9 +82,9 @@ func (c *Call) settle() {
 	}
 }
 
-// pay takes the coming retry's tokens from the quota, unless it has them.
+// pay takes the coming retry's tokens from the quota, unless the retry has paid already.
 func (c *Call) pay(ctx context.Context) error {
-	if c.attempt.paid || c.last.health() == healthy { // that retry is free, whatever state the quota is in
+	if c.attempt.paid || c.last.health() == healthy { // a free retry needs nothing from the quota
 		return nil
 	}
 	release, err := c.r.opts.RateLimiter.GetToken(ctx, c.attempt.cost)
@@ -134,7 +135,7 @@ func (c *Call) queueForTokens() {
 	}
 }
 
-// refuse ends a call whose retry the quota has failed with err.
+// refuse ends a call whose retry the quota has refused with err.
 func (c *Call) refuse(err error) {
 	if c.ctx.Err() != nil {
 		c.abandon(contextEnd(c.ctx))

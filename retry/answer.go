@@ -24,7 +24,7 @@ func (f *failure) healthy() bool {
 	case f.status != 0:
 		return f.status/100 == 4 && f.status != http.StatusRequestTimeout && f.status != http.StatusTooManyRequests
 	case f.sqlState != "":
-		// Connections, resources, the operator, the system, and internal errors.
+		// These classes blame the server: its connections, resources, operator, system and internals.
 		return !slices.ContainsFunc([]string{"08", "53", "57", "58", "XX"}, func(class string) bool {
 			return strings.HasPrefix(f.sqlState, class)
 		})
@@ -58,7 +58,7 @@ func grpcCode(err error) string {
 	return ""
 }
 
-// callGetter calls a method that takes nothing and returns one value. For any other, it
+// callGetter calls a method that takes nothing and returns one value. For any other method, it
 // returns the zero Value.
 func callGetter(method reflect.Value) reflect.Value {
 	if !method.IsValid() || method.Type().NumIn() != 0 || method.Type().NumOut() != 1 {

@@ -34,7 +34,7 @@ const (
 //
 // On both, a response body that is handed to the caller outlives AttemptTimeout.
 func (r *Standard) Attach(stack *middleware.Stack) error {
-	// The last Attach wins.
+	// Remove the steps of an earlier Attach, so that only the last one applies.
 	remove(stack.Initialize, attachmentID)
 	remove(stack.Finalize, callID)
 
@@ -68,8 +68,9 @@ func remove[Step any](p phase[Step], id string) {
 	}
 }
 
-// An attachment is the step that places our other steps, when the stack first runs. Until
-// then, later API options could put steps of their own between ours and their neighbours.
+// An attachment is the step that places our other steps, when the stack first runs. If they were
+// placed sooner, later API options could put steps of their own between ours and their
+// neighbours.
 type attachment struct {
 	r     *Standard
 	stack *middleware.Stack

@@ -23,8 +23,8 @@ func waitsByDesign(stack *middleware.Stack) bool {
 	case "ReceiveMessage", "GetActivityTask", "PollForActivityTask", "PollForDecisionTask":
 		return true // the long polls of SQS, Step Functions and SWF, which older SDKs do not mark
 	}
-	// The second step hands a two-way stream to the caller before the service has answered,
-	// which it may not do until the caller sends an event.
+	// EventStreamBuildMiddleware hands a two-way stream to the caller before the service has answered,
+	// and the service may not answer until the caller sends an event.
 	return has(stack.Initialize, "SetLongPollingContext") || has(stack.Build, "EventStreamBuildMiddleware")
 }
 

@@ -8,9 +8,9 @@ import (
 	"github.com/aws/smithy-go/middleware"
 )
 
-// An attachedCall follows one run of the AWS SDK's loop, from a step on each side
-// of it. The loop itself stays, since it also corrects clock skew, numbers the
-// attempts for the server, and applies the client's RetryMaxAttempts.
+// An attachedCall follows one run of the AWS SDK's loop, by a step before that loop and a step
+// inside it. The loop itself stays, since it also corrects clock skew, numbers the attempts for
+// the server, and applies the client's RetryMaxAttempts.
 //
 // An attempt is settled only when the loop asks for a retry or ends, since the client may
 // have rules of its own for what to retry. The attachedCall is also the loop's context,
@@ -65,8 +65,8 @@ type insideSDKLoop struct{ *attachment }
 
 func (insideSDKLoop) ID() string { return attemptID }
 
-// HandleFinalize makes one round of the SDK's loop. That is usually one attempt, but it
-// is none if the call ends while it is held, and several if the loop would miscount them.
+// HandleFinalize makes one round of the SDK's loop. A round is usually one attempt. It has none
+// if the call ends while held, and several if the SDK's loop would miscount them.
 func (s insideSDKLoop) HandleFinalize(ctx context.Context, in middleware.FinalizeInput, next middleware.FinalizeHandler) (
 	out middleware.FinalizeOutput, metadata middleware.Metadata, err error,
 ) {
@@ -94,7 +94,7 @@ func (s insideSDKLoop) HandleFinalize(ctx context.Context, in middleware.Finaliz
 func (c *attachedCall) beginRound() {
 	c.rounds++
 	c.dropDelay()
-	c.attempt.decidedAt = time.Time{} // long ago
+	c.attempt.decidedAt = time.Time{} // so that Wait does not sleep the delay again
 	if c.unsettled {
 		// The client's Retryer is not ours, and has retried without asking.
 		c.unsettled = false
@@ -104,15 +104,16 @@ func (c *attachedCall) beginRound() {
 }
 
 func (c *attachedCall) newSending(ctx context.Context) *sending {
-	if c.sent > 0 { // the HTTP client may still hold the first
+	if c.sent > 0 { // the HTTP client may still be using c.first
 		return &sending{Context: ctx}
 	}
 	c.first.Context = ctx
 	return &c.first
 }
 
-// loopWouldMiscount reports whether the loop must not see the latest failure: that uses up
-// no attempt, or the loop is out of attempts and the call, whose count has restarted, is not.
+// loopWouldMiscount reports whether to hide the latest failure from the SDK's loop. Either the
+// failure uses up no attempt, or the loop has run out of attempts while the call has some left
+// because Progress restarted its count.
 func (c *attachedCall) loopWouldMiscount() bool {
 	return c.uncounted || c.last.class.retryable() && c.rounds >= c.maxAttempts && c.used < c.maxAttempts
 }
@@ -134,7 +135,8 @@ func (c *attachedCall) prepareResend(failed any) any {
 	return request
 }
 
-// buyRetry answers the loop's wish to retry after opErr, and returns the call's error if it is over.
+// buyRetry decides on the retry that the SDK's loop asks for after opErr, and pays for it. It
+// returns the call's error if the call is over.
 func (c *attachedCall) buyRetry(opErr error) error {
 	heldBefore := c.holding.total
 	if c.unsettled {
@@ -153,8 +155,8 @@ func (c *attachedCall) buyRetry(opErr error) error {
 		c.sdkSleep = nil
 	}
 
-	// After any stop, the SDK has a long poll sleep, so that a loop around it does not
-	// spin. That is wanted only when the quota has refused, and the call has not paused for that.
+	// After any stop, the SDK makes a long poll sleep, so that a loop around it does not spin. Keep
+	// that sleep only if the quota has refused and the call has not paused already.
 	delay := c.attempt.delay()
 	if stop, ok := c.final.(*Error); ok && (stop.Reason != QuotaExceeded || c.holding.total > heldBefore) { //nolint:errorlint // a stop is never wrapped
 		delay = 0

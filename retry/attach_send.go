@@ -37,8 +37,8 @@ func (s *sending) Value(key any) any {
 	return s.Context.Value(key)
 }
 
-// send makes one attempt through the rest of the stack, and records it. s is new, and has
-// only its Context. A limit of 0 is none.
+// send makes one attempt through the rest of the stack, and records it. s must be new, with only
+// its Context set. limit is the attempt's timeout, or 0 for none.
 func (c *Call) send(s *sending, in middleware.FinalizeInput, next middleware.FinalizeHandler, limit time.Duration) (
 	middleware.FinalizeOutput, middleware.Metadata,
 ) {
@@ -53,7 +53,7 @@ func (c *Call) send(s *sending, in middleware.FinalizeInput, next middleware.Fin
 	}
 
 	// A body that the timer has cut off fails to be read, and the SDK adds the response's
-	// status to that error. It must not pass for the service's answer.
+	// status to that error. Such an error must not be mistaken for the service's answer.
 	if cause := context.Cause(s); errors.Is(cause, timeoutExpired(limit)) && isUnreadBody(err) {
 		err = cause
 	}

@@ -15,7 +15,7 @@ type BackoffDelayer interface {
 	BackoffDelay(attempt int, err error) (time.Duration, error)
 }
 
-// backoff draws the wait after the given attempt, for a call with left to its deadline.
+// backoff draws the wait after the given attempt, for a call whose deadline is left from now.
 // The wait is usable even with an error.
 func (r *Standard) backoff(attempt int, f *failure, left time.Duration) (d time.Duration, err error) {
 	if r.opts.Backoff != nil {
@@ -24,8 +24,8 @@ func (r *Standard) backoff(attempt int, f *failure, left time.Duration) (d time.
 			return max(d, 0), nil
 		}
 	}
-	// Chance should not cost a call its retry, so the range shrinks to half of the time
-	// left. It shrinks only so far, or retries would crowd up against the deadline.
+	// A long random draw should not cost a call its retry, so the range shrinks to half of the time
+	// left. It shrinks by at most maxShrink, or retries would come ever faster near the deadline.
 	const maxShrink = 8
 	ceiling := r.ceiling(attempt, f.class)
 	if f.waived { // pacing spares the server, so a long backoff would only idle the caller
@@ -50,15 +50,15 @@ func (r *Standard) ceiling(attempt int, class Class) time.Duration {
 }
 
 // spreadHint adds up to a fifth to a server's hint, so that callers who were all given
-// the same one do not all come back at once. It stays within MaxHint, and leaves the retry
-// half of the spare time.
+// the same one do not all come back at once. The result stays within MaxHint, and adds at most
+// half of the time between the hint and the deadline.
 func (r *Standard) spreadHint(hint, left time.Duration) time.Duration {
 	hint = min(hint, r.opts.MaxHint)
 	return hint + pause.Jitter(min(hint/5, r.opts.MaxHint-hint, (max(left, 0)-hint)/2))
 }
 
 // afterQueueing returns what is left of a backoff when its retry has queued for tokens.
-// The time in the queue is subtracted, or long backoffs would sit on the few tokens that
+// The time in the queue is subtracted, or retries in long backoffs would keep the few tokens that
 // the whole queue needs. A first retry's backoff always remains: tokens come when another
 // call has just used up the server's room, which is the worst moment to send.
 func (r *Standard) afterQueueing(backoff, queued time.Duration, attempt int, class Class) time.Duration {

@@ -86,7 +86,7 @@ func (p *progressed) Timeout() bool { return isTimeout(p.err) }
 type marked struct {
 	err     error
 	class   Class
-	guessed bool // After took a hint for a sign of throttling
+	guessed bool // the class is Throttle only because After was given a hint
 }
 
 func (m *marked) Error() string { return m.err.Error() }

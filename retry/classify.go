@@ -7,7 +7,7 @@ import (
 	"github.com/aws/smithy-go"
 )
 
-// Classify sorts err by its whole tree.
+// Classify returns the class of err, judged by err and all that it wraps.
 //
 //   - [Throttle]: the AWS SDK's throttle error codes, and a 429 that the service did
 //     not model.
@@ -27,7 +27,7 @@ import (
 //   - io.ErrUnexpectedEOF is Transient, and so is io.EOF inside a *url.Error or a
 //     *net.OpError. A bare io.EOF is Fatal.
 //   - TLS that cannot work is Fatal: a certificate that either side rejects, no common
-//     version or cipher, or a server that does not speak TLS.
+//     version or cipher, or a server that does not speak TLS. So is an invalid port.
 //   - An error is never classed by its text if it has a 4xx status, a SQLSTATE, or a gRPC
 //     code that blames the request.
 //   - A method SQLState() string decides by itself. Class 08, 53300 and 57P01 to 57P03
@@ -46,7 +46,7 @@ type failure struct {
 	class Class
 	hint  time.Duration
 
-	status   int    // of HTTP; 0 if there is none
+	status   int    // the HTTP status; 0 if there is none
 	sqlState string // "" if there is none
 
 	stop     *Error // an inner loop's stop, unless a mark or Progress wraps it
@@ -58,7 +58,7 @@ type failure struct {
 	waived   bool // a throttle that costs nothing, under Adaptive; set by the call
 }
 
-// examine reads err.
+// examine classes err, and collects what else a retryer needs to know of it.
 func (r *Standard) examine(err error) failure {
 	var t traits
 	t.collect(err, covered{})
@@ -110,7 +110,7 @@ func (t *traits) class(err error) Class {
 	if class := t.serviceClass(); class != Fatal {
 		return class
 	}
-	// The text comes last, because it is slow to make.
+	// The error's text is read last, because building it is slow.
 	if t.faultByType() || t.faultByText(err) {
 		return Transient
 	}

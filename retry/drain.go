@@ -1,17 +1,18 @@
 package retry
 
-// A ticket numbers the attempts that begin while a gate is troubled, from 1. Any other has 0.
+// A ticket numbers the attempts that begin while [gate.troubled] is set, from 1. Other attempts
+// have 0.
 type ticket uint64
 
 // A drain recognizes a server that is shutting down: it refuses new requests, and finishes those
 // that it has. Its last successes would otherwise hide that it is down. Slow successes among
 // quick failures look much the same, so a drain also counts how many attempts have begun.
 //
-// It starts at a failure, and ends when an attempt that began after that succeeds.
+// A drain is suspected from a failure until an attempt that began after that failure succeeds.
 type drain struct {
 	suspected bool
-	since     ticket // the last one that was given out before it started
-	failed    uint64 // of the attempts with later tickets
+	since     ticket // the last ticket that was given out before the suspicion began
+	failed    uint64 // how many attempts with later tickets have failed
 }
 
 // addFailure notes a failure of attempt t. latest is the last ticket that has been given out.

@@ -26,12 +26,12 @@ const (
 	HintTooLong
 	// NotReplayable means that the request cannot be sent again, or not safely.
 	NotReplayable
-	// Down means that the dependency stayed down while the call's last attempt was
-	// held, so that was never sent. See MaxHold in [StandardOptions]. Under Adaptive it also
-	// ends a wait for a turn during which every request was throttled for twice MaxHint.
+	// Down means that the dependency stayed down while the call's last attempt was held, so that
+	// attempt was never sent. See MaxHold in [StandardOptions]. Under Adaptive it also means that
+	// the call waited for its turn while every request was throttled for twice MaxHint.
 	Down
 	// ServerRefused means that a retry would have followed, but the server said not
-	// to. An error says so by a method RetryRefused() bool.
+	// to. An error carries that refusal in a method RetryRefused() bool.
 	ServerRefused
 )
 
@@ -47,7 +47,7 @@ func (r Reason) String() string {
 // context's error. It is itself [Fatal], so nested loops do not multiply.
 type Error struct {
 	Reason   Reason
-	Attempts int   // those that were sent; 0 under the AWS SDK without Attach, where it is not known
+	Attempts int   // how many were sent; 0 under the AWS SDK without Attach, where it is not known
 	Last     error // the last attempt's error; nil if there was no attempt
 
 	name     string
@@ -58,7 +58,7 @@ type Error struct {
 }
 
 // Error gives the last failure, then why it was not retried. URLs in the failure
-// lose their user and query, where secrets travel.
+// lose their user, query and fragment, where secrets travel.
 func (e *Error) Error() string {
 	var b strings.Builder
 	if e.Last != nil && !e.omitLast {
@@ -92,7 +92,7 @@ func (e *Error) Error() string {
 	return b.String()
 }
 
-// Unwrap returns the last failure and the cause of the stop, as far as there are any.
+// Unwrap returns the last failure and the cause of the stop, leaving out any that is nil.
 func (e *Error) Unwrap() []error {
 	errs := make([]error, 0, 2)
 	for _, err := range []error{e.Last, e.cause} {
@@ -125,7 +125,7 @@ func contextErr(ctx context.Context) error {
 	return context.DeadlineExceeded
 }
 
-// contextEnd explains such a context.
+// contextEnd returns the reason and the cause for stopping a call whose context has ended.
 func contextEnd(ctx context.Context) (Reason, error) {
 	reason, err := Canceled, contextErr(ctx)
 	if errors.Is(err, context.DeadlineExceeded) {

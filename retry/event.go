@@ -36,7 +36,7 @@ type Event struct {
 	Class   Class  // of Err
 
 	Outcome Outcome
-	Reason  Reason // why the call was Stopped, or Abandoned by its context
+	Reason  Reason // why the call was Stopped or Abandoned; 0 after [Call.Abandon]
 
 	// Delay is the wait before the retry, when Retrying.
 	Delay time.Duration

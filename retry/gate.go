@@ -11,20 +11,21 @@ import (
 // A gate has the queue of the retries that are held while the dependency is down. It gives
 // them turns in order of arrival:
 //
-//   - A first attempt that succeeds gives one turn. Held retries so come back at the pace
+//   - A first attempt that succeeds gives one turn. Held retries therefore come back at the pace
 //     of live traffic, and do not swamp a server that has only just started.
 //   - A retry that succeeds gives two, which empties the queue when there is no such traffic.
 //     It gives none if a retry has failed lately.
 //   - A timer gives turns in any case, as probes: one at first, and twice as many each
 //     time until any attempt fails.
-//   - After a false alarm, all get their turn.
+//   - After a false alarm (see [fewCalls]), all held retries get their turn.
 //
 // The zero value is a gate for a healthy dependency.
 type gate struct {
-	// troubled says that no attempt has begun and succeeded since a failure, or that a retry is
-	// held. It is written under mu, and is all that a call reads while the dependency is healthy.
+	// troubled says that a retry is held, or that an attempt has failed and none that began later
+	// has succeeded. It is written under mu, and is all that a call reads while the dependency is
+	// healthy.
 	troubled atomic.Bool
-	tickets  atomic.Uint64 // the last that was given out
+	tickets  atomic.Uint64 // the last ticket that was given out
 
 	mu      sync.Mutex
 	history history
@@ -102,8 +103,8 @@ func (g *gate) recall() history {
 	return g.history
 }
 
-// join holds a retry if the dependency is down or others are held. It also holds one that has
-// not paid while those just let go still have the tokens. Otherwise it returns nil.
+// join holds a retry if the dependency is down or others are held. It also holds an unpaid retry
+// while retries that were just let go still have the tokens. Otherwise it returns nil.
 func (g *gate) join(p probing, paid bool) heldRetry {
 	now := time.Now()
 	g.mu.Lock()
@@ -128,7 +129,8 @@ func (g *gate) leave(w heldRetry) (hasTurn bool) {
 	return !g.held.Leave(w)
 }
 
-// cancel takes out a retry that will not be sent. If it has got its turn, the next one gets that.
+// cancel takes out a retry that will not be sent. If it has got its turn, the turn passes to the
+// next retry.
 func (g *gate) cancel(w heldRetry) {
 	g.mu.Lock()
 	defer g.unlock()

@@ -4,7 +4,7 @@ import "time"
 
 const (
 	// The dependency is down once convincingRun attempts in a row have failed, and
-	// downAfter has passed since the first of them. The time keeps a burst of quick
+	// downAfter has passed since the first of them. downAfter keeps a burst of quick
 	// failures from counting before the slower successes have come back.
 	convincingRun = 6
 	downAfter     = 50 * time.Millisecond
@@ -12,15 +12,15 @@ const (
 	// A run of failures may be only the retries of a few calls that can never work, such as
 	// those for one dead shard. Holding them would soon tie up every worker of a pool, and leave
 	// none to show that other calls work. So if a new call succeeds before fewCalls have
-	// failed, that was a false alarm. For waryTime, the dependency is then down only once
-	// fewCalls have.
+	// failed, that was a false alarm. For the next waryTime, the dependency counts as down only once
+	// fewCalls first attempts in a row have failed.
 	fewCalls = 16
 	waryTime = 5 * time.Second
 
 	// A run of failures is forgotten after streakMemory without another.
 	streakMemory = 5 * time.Second
 
-	// retryMemory is how long the end of one retry says how the next would do.
+	// retryMemory is how long one retry's outcome is taken to predict the next one's.
 	retryMemory = time.Second
 )
 
@@ -59,7 +59,7 @@ func (h *history) addFailure(isRetry bool, now time.Time) {
 	}
 }
 
-// addSuccess ends the streak, and reports whether that had raised a false alarm.
+// addSuccess ends the streak, and reports whether the streak was a false alarm; see [fewCalls].
 func (h *history) addSuccess(isRetry bool, now time.Time) (falseAlarm bool) {
 	falseAlarm = !isRetry && h.streakOfFirsts < fewCalls && h.down(now)
 	if falseAlarm {
@@ -87,7 +87,7 @@ func (h *history) streakAge(now time.Time) time.Duration {
 	return now.Sub(h.streakBegan)
 }
 
-// silence returns for how long no attempt has ended after a failure, or 0 after a success.
+// silence returns the time since the latest failure, or 0 if an attempt has succeeded since.
 func (h *history) silence(now time.Time) time.Duration {
 	if h.streak == 0 {
 		return 0
@@ -100,8 +100,8 @@ func (h *history) down(now time.Time) bool {
 	return h.streak >= convincingRun && h.streakAge(now) >= downAfter && !wary && !h.retriesWork(now)
 }
 
-// retriesWork reports whether the last retry succeeded, and lately. First attempts that fail
-// then say nothing of how a retry would do.
+// retriesWork reports whether the latest retry succeeded, within retryMemory. First attempts
+// that fail then say nothing of how a retry would do.
 func (h *history) retriesWork(now time.Time) bool {
 	return now.Sub(h.retryWorkedAt) < retryMemory
 }
@@ -111,13 +111,14 @@ func (h *history) retriesFail(now time.Time) bool {
 	return now.Sub(h.retryFailedAt) < retryMemory
 }
 
-// catchingUp reports whether held retries are being sent, and all work.
+// catchingUp reports whether held retries are being sent, and all of them succeed.
 func (h *history) catchingUp(now time.Time) bool {
 	return now.Sub(h.letGoAt) < retryMemory && h.retriesWork(now) && !h.retriesFail(now)
 }
 
 // downIn returns how soon the dependency will count as down unless an attempt succeeds.
-// It is 0 or less if it does already, or if too few calls have failed to expect that.
+// The result is 0 or less if the dependency is down already, or if too few calls have failed to
+// expect that.
 func (h *history) downIn(now time.Time) time.Duration {
 	if h.streakOfFirsts < fewCalls || h.retriesWork(now) {
 		return 0

@@ -9,19 +9,21 @@ import (
 )
 
 const (
-	// Probes go every probeBackoffs times a first backoff's range, and at least every
-	// maxProbeInterval. If that range is below tinyBackoff, MaxHold shrinks with it. A test
-	// that sets the backoff to next to nothing so stays fast.
+	// Probes start probeBackoffs times the longest first backoff apart, and at most
+	// maxProbeInterval. If that backoff is below tinyBackoff, MaxHold shrinks in proportion, which
+	// keeps a user's test with a tiny backoff fast.
 	probeBackoffs    = 4
 	maxProbeInterval = 200 * time.Millisecond
 	tinyBackoff      = 5 * time.Millisecond
 
 	// witnesses is how many new calls must fail while a call is held, before its retry counts
-	// as failed without being sent. A lone caller has none, and nor has a single burst of calls.
+	// as failed without being sent. A lone caller never sees that many, and nor does a single burst
+	// of calls.
 	witnesses = 8
 
-	// staleAfter is how long the latest failure is taken as proof. Without such a limit, calls
-	// that have all used up their hold would never find that the dependency is back.
+	// staleAfter is how long the latest failure is taken as proof that the dependency is down.
+	// Without such a limit, calls that have all used up their hold would never find that the
+	// dependency is back.
 	staleAfter = 2 * maxProbeInterval
 )
 
@@ -46,13 +48,13 @@ func (r *Standard) maxHold() time.Duration {
 	return r.opts.MaxHold
 }
 
-// mayHold reports whether holding applies to the coming retry. It does not if the retry
-// follows a sign of health, or if the user has asked for no waits.
+// mayHold reports whether holding applies to the coming retry. It does not if the failure came
+// from a healthy dependency, or if the user has asked for no waits.
 func (c *Call) mayHold() bool {
 	return c.r.opts.MaxHold > 0 && c.attempt.backoff > 0 && c.r.probeInterval() > 0 && c.last.health() != healthy
 }
 
-// holdLimit returns how long the call may be held from now on, at one time.
+// holdLimit returns the longest that a hold which starts now may last.
 func (c *Call) holdLimit(now time.Time) time.Duration {
 	return min(c.r.maxHold()-c.holding.total, c.r.opts.MaxBackoff, pause.Left(c.ctx, now)/2)
 }
@@ -60,8 +62,9 @@ func (c *Call) holdLimit(now time.Time) time.Duration {
 // refundIfDown gives back the tokens of a retry that will be held after its backoff. Tokens
 // are for retries that are sent, and far more can be held than the quota could pay for.
 //
-// Once the dependency has been down for longer than MaxHold, the retry keeps them until it
-// is held. Otherwise the few tokens that trickle in would let every new call in for a wait.
+// Once the dependency has been down for longer than MaxHold, the retry keeps its tokens through
+// its backoff. Otherwise every new call could borrow the few tokens that trickle in, and be held
+// when it should be refused.
 func (c *Call) refundIfDown() {
 	h, now := c.r.gate.recall(), c.attempt.decidedAt
 	if c.mayHold() && (h.down(now) || h.downIn(now) > 0) && h.streakAge(now) < c.r.opts.MaxHold {
@@ -70,14 +73,16 @@ func (c *Call) refundIfDown() {
 }
 
 // mayPayLater reports whether a retry that the quota has just refused can wait out its backoff
-// all the same. It can if the tokens are with retries that were held, which are bringing them back.
+// all the same. It can while held retries that were let go are succeeding, since they will soon
+// give their tokens back.
 func (c *Call) mayPayLater() bool {
 	h := c.r.gate.recall()
 	return c.mayHold() && h.catchingUp(c.attempt.decidedAt)
 }
 
-// hold keeps back a retry that is due, for as long as the gate says. Afterwards the retry
-// is ready, must queue for its tokens or has been replaced by the next one, or the call is over.
+// hold keeps back a retry that is due, for as long as the gate says. Afterwards one of these is
+// true: the retry is ready, it must queue for its tokens, it was withheld and the next retry has
+// taken its place, or the call is over.
 func (c *Call) hold() {
 	if c.over {
 		return
@@ -116,7 +121,7 @@ func (c *Call) waitAtGate() (w heldRetry, expired bool) {
 	began, h := time.Now(), c.r.gate.recall()
 	limit := c.holdLimit(began)
 
-	// If all new calls have just begun to fail, it will soon be clear why.
+	// If all new calls have just begun to fail, wait until it is clear whether the dependency is down.
 	doubt := min(h.downIn(began), limit, c.r.probeInterval())
 	if doubt > 0 {
 		c.attempt.refund()
@@ -172,35 +177,36 @@ func (c *Call) awaitTurn(w heldRetry, limit time.Duration) (hasTurn bool) {
 	}
 }
 
-// drawPatience returns after what silence a held retry goes out of turn, with left to its deadline.
+// drawPatience returns how long a held retry, whose deadline is left from now, waits after the
+// latest failure before it goes out of turn.
 //
 // When failures stop and nothing has succeeded yet, the attempts under way may be slow successes.
-// A call with a deadline cannot wait to see, or its own would come too late. The draw lets one
-// call go first, as a probe for the others.
+// A call with a deadline cannot wait to see, or its own success would come too late. The random
+// part lets one call go first, as a probe for the others.
 func drawPatience(left time.Duration) time.Duration { return left/32 + pause.Jitter(left/32) }
 
 // stayedDown reports whether other calls have shown that the held retry would fail.
 func (c *Call) stayedDown() bool {
 	h, now := c.r.gate.recall(), time.Now()
 	othersFailed := h.failedCalls - c.holding.failedCalls
-	// If many more retries were let go than calls have failed, they may be slow successes.
+	// If many more retries were let go than calls have failed, those retries may be slow successes.
 	undecided := h.letGo-c.holding.letGo > 2*othersFailed
 	return h.down(now) && othersFailed >= witnesses && !undecided && now.Sub(h.failedAt) < staleAfter
 }
 
 // withhold counts the retry as failed without sending it: it loses its cost and uses up an
-// attempt. An outage so drains the quota, as it would without holding, but adds no load.
+// attempt. An outage therefore drains the quota, as it would without holding, but adds no load.
 func (c *Call) withhold() {
 	c.attempt.forfeit()
 	c.withheld, c.reported = true, false
 	c.used++
-	c.last.hint = 0 // that has been waited out
+	c.last.hint = 0 // the hint has been waited out
 	c.proceed(ReplaySafe)
 }
 
 // pauseAfterRefusal delays the end of a call that the quota has refused, if the dependency
 // is down. Callers that loop would otherwise lose all backoff once the quota is empty, and
-// send many times the requests that they would without one.
+// send many times the requests that they would without a quota.
 func (c *Call) pauseAfterRefusal() {
 	if !c.mayHold() {
 		return
@@ -209,7 +215,7 @@ func (c *Call) pauseAfterRefusal() {
 	if !h.down(now) {
 		return
 	}
-	// With one draw, a loop would send as fast as plain retries do. The longer of two is slower.
+	// With one backoff, a loop would send as fast as plain retries do, so wait the longer of two.
 	left := pause.Left(c.ctx, now)
 	first, _ := c.r.backoff(1, &c.last, left)
 	second, _ := c.r.backoff(1, &c.last, left)

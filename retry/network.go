@@ -18,8 +18,8 @@ import (
 
 // network is what the types in an error's tree say of the connection.
 type network struct {
-	broke    bool // it failed in a way that may pass
-	hopeless bool // it would fail in the same way again
+	broke    bool // the connection failed in a way that may pass
+	hopeless bool // another connection would fail in the same way
 }
 
 // noteOp reads a failed operation of package net or crypto/tls.
@@ -36,8 +36,8 @@ func (n *network) noteOp(e *net.OpError) {
 			n.hopeless = true
 		}
 	case "read", "write", "readfrom", "writeto", "writev", "wsasend":
-		// Each system has its own numbers for a stream that broke, and next to no other
-		// reason to fail these. A datagram can fail for its size.
+		// Each system has its own error numbers for a broken stream, and these operations seldom fail
+		// for another reason. UDP is left out, since a datagram can be too large.
 		switch e.Err.(type) {
 		case *os.SyscallError, syscall.Errno:
 			n.broke = n.broke || !strings.HasPrefix(e.Net, "udp")
@@ -45,16 +45,18 @@ func (n *network) noteOp(e *net.OpError) {
 	}
 }
 
-// isPassingAlert reports whether a TLS alert is about the moment, and not about how the two
-// sides are set up. crypto/tls does not export the type, which holds the number from RFC 8446.
+// isPassingAlert reports whether a TLS alert is a temporary fault, and not a mismatch in how the
+// two sides are set up. crypto/tls does not export the type, which holds the number from RFC
+// 8446.
 func isPassingAlert(alert error) bool {
 	const badRecordMAC, internalError, userCanceled = 20, 80, 90
 	v := reflect.ValueOf(alert)
 	return v.CanUint() && (v.Uint() == badRecordMAC || v.Uint() == internalError || v.Uint() == userCanceled)
 }
 
-// notePlain reads an error that has no method to tell it by. onConnection says that a
-// *url.Error or a *net.OpError wraps it: anywhere else, an EOF is just the end of the data.
+// notePlain reads an error that has none of the methods that a retryer looks for. onConnection
+// says that a *url.Error or a *net.OpError wraps it: anywhere else, an EOF is just the end of
+// the data.
 func (n *network) notePlain(err error, onConnection bool) {
 	switch err.(type) {
 	case *tls.CertificateVerificationError, x509.UnknownAuthorityError, x509.HostnameError,
@@ -123,8 +125,8 @@ func (t *traits) cause() error {
 	return nil
 }
 
-// faultByText reports whether err's text shows a fault that may pass. Much of net/http has
-// no other way to tell, and neither has an error that was wrapped with %v.
+// faultByText reports whether err's text shows a fault that may pass. Many of net/http's errors
+// can be recognized only by their text, and so can any error that was wrapped with %v.
 //
 // An answer that blames the request is not read, since it may quote anything.
 func (t *traits) faultByText(err error) bool {

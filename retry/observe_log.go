@@ -9,7 +9,7 @@ import (
 
 // LogObserver returns an Observe function that writes each [Event] to logger, or to
 // slog.Default() if that is nil. A stop is logged at level Warn, a retry at Info,
-// and the rest at Debug. URLs in errors lose their user and query.
+// and the rest at Debug. URLs in errors lose their user, query and fragment.
 func LogObserver(logger *slog.Logger) func(context.Context, Event) {
 	if logger == nil {
 		logger = slog.Default()

@@ -10,9 +10,10 @@ import (
 	"github.com/retryquota/retryquota/internal/pause"
 )
 
-// This file makes Standard an aws.RetryerV2. The SDK owns the loop, and calls, for
-// each attempt: GetAttemptToken; after it, the release of the retry that led to
-// it and then its own; and on failure IsErrorRetryable, GetRetryToken and RetryDelay.
+// This file makes Standard an aws.RetryerV2. The SDK owns the loop. Before each attempt it calls
+// GetAttemptToken. After the attempt it calls the func from GetRetryToken, if this was a retry,
+// and then the func from GetAttemptToken. After a failure it goes on to IsErrorRetryable,
+// GetRetryToken and RetryDelay.
 //
 // Under Attach an attachedCall does the bookkeeping, and the release funcs do nothing.
 
@@ -25,7 +26,7 @@ func (r *Standard) IsErrorRetryable(err error) bool {
 func (r *Standard) GetInitialToken() func(error) error { return r.releaseAttempt }
 
 // GetAttemptToken is GetInitialToken with a context. Under Adaptive it waits for the
-// attempt's turn, and returns an [*Error] if there is none. It fails for no other reason.
+// attempt's turn, and returns an [*Error] if it gets no turn. It fails for no other reason.
 func (r *Standard) GetAttemptToken(ctx context.Context) (func(error) error, error) {
 	if call := r.attachedCall(ctx); call != nil {
 		call.adopt(r)
@@ -59,9 +60,9 @@ func (r *Standard) settleUnpacedAttempt(err error) error {
 	return r.settleAttempt(err)
 }
 
-// settleAttempt deposits for a success, unless it was a retry's. The SDK does not
-// say which it was, but has just released the retry if so, and r.refunded counts
-// those. Concurrent calls may take each other's counts; the sum is the same.
+// settleAttempt deposits for a first attempt's success, and not for a retry's. The SDK does not
+// say which it was, but it releases a retry's tokens just before, and r.refunded counts those
+// releases. Concurrent calls may take each other's counts; the sum is the same.
 //
 // No failure deposits here, not even a 404: the client may yet retry it by a rule of its own.
 func (r *Standard) settleAttempt(err error) error {
@@ -73,7 +74,7 @@ func (r *Standard) settleAttempt(err error) error {
 			return nil
 		}
 	}
-	r.firstAttemptSucceeded(r.gate.began()) // the SDK does not say when it began
+	r.firstAttemptSucceeded(r.gate.began()) // the SDK does not say when the attempt began
 	return nil
 }
 
@@ -147,9 +148,9 @@ func (r *Standard) RetryDelay(attempt int, opErr error) (time.Duration, error) {
 	return max(backoff, r.spreadHint(f.hint, pause.NoDeadline)), nil
 }
 
-// leaveDelay has the next RetryDelay for opErr return delay, unless forget is called first.
+// leaveDelay makes the next RetryDelay for opErr return delay, unless forget is called first.
 // RetryDelay gets no context, so only the error can lead it to what an attached call has
-// decided. The SDK's errors are one to an attempt. Calls that fail with one shared error at
+// decided. The SDK makes a new error for each attempt. Calls that fail with one shared error at
 // the same instant may swap their delays, or draw new ones.
 func (d *dependency) leaveDelay(opErr error, delay time.Duration) (forget func()) {
 	if !canBeKey(opErr) {

@@ -63,18 +63,18 @@ type StandardOptions struct {
 	// [ratelimit.Elastic].
 	RateLimiter RateLimiter
 
-	// A retry costs ThrottlingRetryCost after a [Throttle], and RetryCost after a
-	// [Transient] error. A first attempt that succeeds deposits NoRetryIncrement.
-	// The defaults are the AWS SDK's: 5, 14 and 1.
+	// A retry costs RetryCost after a [Transient] error, and ThrottlingRetryCost after a [Throttle].
+	// A first attempt that succeeds deposits NoRetryIncrement. The defaults are the AWS SDK's: 14, 5
+	// and 1.
 	RetryCost, ThrottlingRetryCost, NoRetryIncrement uint
 
 	// Classify sorts the errors that [Mark] and [After] have not. The default,
 	// also for nil, is [Classify].
 	Classify func(error) Class
 
-	// AttemptTimeout, unless 0, limits each attempt. One that it ends is
-	// [Transient]. Under [Do] the op's context ends when the op returns, so read
-	// streams inside the op. Under the AWS SDK it needs [Standard.Attach].
+	// AttemptTimeout, unless 0, limits each attempt. An attempt that times out is [Transient]. Under
+	// [Do] the op's context ends when the op returns, so read streams inside the op. Under the AWS
+	// SDK it needs [Standard.Attach].
 	AttemptTimeout time.Duration
 
 	// Observe, if set, is told of each decision, on the calling goroutine.
@@ -143,7 +143,7 @@ func (r *Standard) With(optFns ...func(*StandardOptions)) *Standard {
 	return derived
 }
 
-// configure applies optFns to r's options, and mends what they leave out of range.
+// configure applies optFns to r's options, and corrects values that are out of range.
 func (r *Standard) configure(optFns []func(*StandardOptions)) {
 	o := &r.opts
 	for _, fn := range optFns {

@@ -34,7 +34,7 @@ type traits struct {
 	// Only the outermost mark, stop or hint counts.
 	mark *marked
 	stop *Error
-	hint time.Duration // the longest
+	hint time.Duration // the longest, if joined errors have one each
 
 	sql        sqlStateError
 	retryable  retryableError
@@ -84,7 +84,8 @@ func (t *traits) collect(err error, above covered) {
 	}
 }
 
-// noteType notes the types that have one of noteAdvice's methods.
+// noteType notes an error that is known by its concrete type. Each of these types has one of the
+// methods that noteAdvice reads, so collect skips other errors.
 func (t *traits) noteType(err error, above covered) covered {
 	switch e := err.(type) {
 	case *marked:
@@ -157,9 +158,9 @@ func (t *traits) noteAnswer(err error) {
 	}
 }
 
-// notePlain notes an error that has no method to tell it by.
+// notePlain notes an error that has none of the methods that a retryer looks for.
 func (t *traits) notePlain(err error, above covered) {
-	if reflect.TypeOf(err) == wrapErrorType { // most links are, and the names of types are slow to look up
+	if reflect.TypeOf(err) == wrapErrorType { // the usual wrapper; type names are slow to look up
 		return
 	}
 	switch e := err.(type) {
@@ -177,8 +178,8 @@ func (t *traits) notePlain(err error, above covered) {
 
 var wrapErrorType = reflect.TypeOf(fmt.Errorf("%w", io.EOF))
 
-// isSDKGiveUp knows the AWS SDK's errors by name: they have no method to tell them
-// by, and this module does not import the SDK.
+// isSDKGiveUp knows the AWS SDK's errors by name: they have no distinctive method, and this
+// module does not import the SDK.
 func isSDKGiveUp(err error) bool {
 	t := reflect.TypeOf(err)
 	switch t.String() {

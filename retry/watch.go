@@ -7,8 +7,9 @@ import (
 
 // Watch returns a context, and a func that reports whether a call under it has given up
 // retrying, or has been told by its server not to retry. A service asks that before it
-// answers with an error, and then tells its own caller not to retry either, so that only
-// the tier next to a fault does. retryhttp.Handler and retrygrpc's server interceptors do so.
+// answers with an error, and then tells its own caller not to retry either, so that only the
+// tier next to a fault retries. retryhttp.Handler and retrygrpc's server interceptors work this
+// way.
 //
 // A call that was never allowed a retry has not given up: its request was not safe to
 // repeat, MaxAttempts is 1, or it was canceled first. The func is safe for concurrent use.

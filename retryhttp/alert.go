@@ -11,7 +11,7 @@ import (
 	"github.com/retryquota/retryquota/retry"
 )
 
-// alertLifetime is how long a server's alert is taken to hold.
+// alertLifetime is how long a server's TLS alert is remembered.
 const alertLifetime = time.Minute
 
 // An alertMemory holds the TLS alert with which a server has lately turned this client away.
@@ -26,7 +26,7 @@ type alert struct {
 }
 
 // explain is told how each attempt ended: with the base's error, or nil for a response. It
-// returns that error, joined with the remembered alert if it may be hiding another like it.
+// returns that error, and adds the remembered alert if the error may hide the same rejection.
 func (m *alertMemory) explain(err error) error {
 	latest := m.latest.Load()
 	if err == nil {

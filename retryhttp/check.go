@@ -56,13 +56,13 @@ func isThrottle(resp *http.Response) bool {
 	return resp.StatusCode == http.StatusTooManyRequests
 }
 
-// says reports whether the server gave this answer to whether it should be retried.
+// says reports whether X-Should-Retry or Stripe-Should-Retry is answer.
 func says(h http.Header, answer string) bool {
 	return strings.EqualFold(h.Get(shouldRetryHeader), answer) || strings.EqualFold(h.Get("Stripe-Should-Retry"), answer)
 }
 
-// An answer is a response, with the methods that a retryer reads. Its text holds nothing
-// that the server or the caller wrote.
+// An answer is a response as an error, with the methods that a retryer reads. Its text holds
+// nothing that the server or the caller wrote.
 type answer struct {
 	status  int
 	wait    time.Duration

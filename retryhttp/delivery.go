@@ -32,12 +32,12 @@ func idempotent(req *http.Request) bool {
 // A delivery follows one attempt at a request that is not idempotent. It tells what an
 // error cannot, such as whether a reset came during the TLS handshake or after the request.
 type delivery struct {
-	// direct says that the base is net/http's own. That asks for a second connection only
-	// if the first carried nothing, where another base may be following a redirect.
+	// direct says that the base is net/http's own. *http.Transport asks for a second connection only
+	// if the first carried nothing. Another base may be following a redirect.
 	direct bool
 
 	connecting atomic.Bool // the latest connection that was asked for has not been given
-	connected  atomic.Bool // some connection has
+	connected  atomic.Bool // at least one connection has been given
 	answered   atomic.Bool
 }
 
@@ -72,7 +72,7 @@ func (d *delivery) neverArrived(req *http.Request, err error) bool {
 	return unprocessed.MatchString(err.Error()) || !d.connected.Load() && isConnectError(err)
 }
 
-// namesAnotherURL reports whether err is that of an http.Client that has left u.
+// namesAnotherURL reports whether err comes from an http.Client that was redirected away from u.
 func namesAnotherURL(err error, u *url.URL) bool {
 	var failed *url.Error
 	if !errors.As(err, &failed) {

@@ -58,7 +58,7 @@ func (t *dependencyTable) get(req *http.Request) *dependency {
 	return d
 }
 
-// find returns req's *dependency, which it adds unless that is known.
+// find returns req's *dependency, and adds one if the key is new.
 func (t *dependencyTable) find(req *http.Request) (found any, known bool) {
 	home, key := &t.keyed, ""
 	if t.key != nil {
@@ -82,7 +82,7 @@ func (t *dependencyTable) find(req *http.Request) (found any, known bool) {
 }
 
 func (d *dependency) makeRetryer(newRetryer func(string) *retry.Standard) {
-	defer func() { // also after a panic, which must not break the key for good
+	defer func() { // also after a panic, which must not leave the key without a retryer
 		if d.retryer == nil {
 			d.retryer = retry.NewStandard()
 		}
@@ -105,7 +105,7 @@ func canonical(u *url.URL, defaultPort string) string {
 }
 
 func (t *dependencyTable) add(home *sync.Map, key string) any {
-	// The clone lets go of the URL, which key may be a part of.
+	// key may be a substring of the URL, and the clone lets the URL be freed.
 	d := &dependency{key: strings.Clone(key), home: home}
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -119,7 +119,7 @@ func (t *dependencyTable) add(home *sync.Map, key string) any {
 	return found
 }
 
-// evict forgets the quarter of the keys whose quotas have least to remember.
+// evict forgets the quarter of the keys that have failed least of late.
 // Going by age instead would hand a failing host a fresh quota after any crawl.
 func (t *dependencyTable) evict() {
 	now := time.Now()

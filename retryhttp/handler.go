@@ -11,9 +11,9 @@ import (
 //
 // If a call under the request's context has given up (see [retry.Watch]), and next answers
 // with a 5xx or anything else that [Check] rejects, such as a 429, the response gets the header
-// "X-Should-Retry: false". It does not if next has set that header, or a wait that [RetryAfter]
-// reads, of its own accord: a value that it only passes on from a response at which a
-// [Transport] gave up does not count. Nothing else changes.
+// "X-Should-Retry: false". The header is not added if next has itself set that header, or a wait
+// that [RetryAfter] reads. Values that next only copies from a response at which a [Transport]
+// gave up do not count as its own. Nothing else changes.
 func Handler(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		watcher := watch(r.Context())
@@ -64,7 +64,7 @@ func newWatchingWriter(w http.ResponseWriter, watcher *watcher) http.ResponseWri
 }
 
 // A watchingWriter adds the header in WriteHeader, the only way to send an error. Its other
-// methods keep the optional ones of net/http's writers within reach.
+// methods pass on the optional methods of net/http's writers.
 type watchingWriter struct {
 	http.ResponseWriter
 	watcher *watcher

@@ -19,7 +19,7 @@ type lease struct {
 	mu      sync.Mutex
 	keep    bool // a later attempt may need body open
 	done    bool // closed by the transport, or withdrawn
-	closed  bool // body is
+	closed  bool // body has been closed
 	failed  bool
 	reading bool
 	idle    chan struct{} // if set, closed when the current Read returns
@@ -87,9 +87,9 @@ func (l *lease) awaitContinue(ctx context.Context) context.Context {
 	})
 }
 
-// pauseUnread reports whether the attempt has yet to read from a stream. If so, it cannot
-// begin until resume is called: the stream is needed whole for a retry, but without one it
-// must go on to a server that answered early.
+// pauseUnread reports whether the attempt has yet to read from a stream. If so, reads block
+// until resume is called. A retry needs the whole stream, but if there is no retry, the stream
+// must still go to a server that answered early.
 func (l *lease) pauseUnread() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -100,7 +100,7 @@ func (l *lease) pauseUnread() bool {
 	return l.keep
 }
 
-// stopLapse makes a provisional pause last. The caller holds mu.
+// stopLapse makes a provisional pause last until resume is called. The caller holds mu.
 func (l *lease) stopLapse() {
 	if l.lapse != nil {
 		l.lapse.Stop()

@@ -18,7 +18,7 @@ type payload struct {
 	sent   bool
 	seeker io.Seeker // req.Body's, if that is how it is replayed
 	offset int64
-	lease  *lease // the latest attempt's, if it needs one
+	lease  *lease // the latest attempt's, if that needs a lease
 }
 
 func (p *payload) empty() bool { return p.req.Body == nil || p.req.Body == http.NoBody }
@@ -80,8 +80,8 @@ func (p *payload) sendThrough(base http.RoundTripper, req *http.Request) (*http.
 
 func (p *payload) rewind() (io.ReadCloser, error) {
 	if p.lease != nil {
-		// GetBody should give a new reader, but many rewind the old one. That is worth
-		// a short wait, and no more, since a stalled stream may never return.
+		// GetBody should give a new reader, but many rewind the old one. So wait for the earlier
+		// attempt's Read to return, but only briefly, since a stalled stream may never return.
 		var patience <-chan time.Time
 		if p.req.GetBody != nil {
 			patience = time.After(time.Second)

@@ -13,7 +13,7 @@ var (
 	// netHTTPText matches net/http's own plain errors, which name a package or quote a value.
 	netHTTPText = regexp.MustCompile(`^[a-z0-9/]+: |"|EOF$`)
 
-	// finalWording matches how proxies word the statuses that no retry can mend.
+	// finalWording matches how proxies word the statuses that no retry can change.
 	finalWording = regexp.MustCompile(`(?i)forbid|denied|block|auth|allowed|policy|required|bad request|` +
 		`found|moved|redirect|not implemented|not supported`)
 )
@@ -34,7 +34,8 @@ func isProxyRefusal(base http.RoundTripper, req *http.Request, err error) bool {
 	return err == nil && proxy != nil
 }
 
-// A proxyError is such a refusal. It is not marked, so that the user's Classify has a say.
+// A proxyError is a proxy's refusal of a tunnel that may pass. It is not marked, so that the
+// user's Classify has a say.
 type proxyError struct{ *transportError }
 
 func (proxyError) ConnectionError() bool { return true }

@@ -14,8 +14,9 @@ import (
 // maxKept is the most of a response's body that is held in memory.
 const maxKept = 64 << 10
 
-// keepTime returns the longest that a retry waits for the body of resp. One that is declared
-// to be small is all but sure to be on its way, and is worth a slow link or a busy process.
+// keepTime returns the longest that a retry waits for the body of resp. A body that is declared
+// to be small is almost sure to arrive, so it gets enough time for a slow link or a busy
+// process.
 func keepTime(ctx context.Context, resp *http.Response) time.Duration {
 	limit := 100 * time.Millisecond
 	if resp.ContentLength > 0 && resp.ContentLength <= maxKept {
@@ -43,7 +44,7 @@ type responseBody struct {
 	err  error // if set, this follows kept, and source is not read again
 }
 
-// adoptBody puts a responseBody into resp, and hands it the duty to call cancel. If resp
+// adoptBody puts a responseBody into resp, which must then call cancel. If resp
 // has no body that needs the context, it calls cancel and returns nil.
 func adoptBody(ctx context.Context, resp *http.Response, method string, cancel context.CancelFunc) *responseBody {
 	if resp.Body == nil { // as stubs often leave it

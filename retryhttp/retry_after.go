@@ -18,7 +18,7 @@ import (
 //
 // More than 1e9 seconds is a Unix time, and more than 1e12 a Unix time in
 // milliseconds. A time is measured from the Date header if there is one, so the two
-// clocks need not agree. A wait too long for a Duration becomes the longest.
+// clocks need not agree. A wait too long for a Duration becomes the longest Duration.
 //
 // It returns false if each header is missing, malformed, negative or in the past.
 func RetryAfter(h http.Header) (time.Duration, bool) {

@@ -25,7 +25,7 @@ type Options struct {
 // ctx ends. An error from fn is a failure of the shard, unless it matches [ErrForeignData].
 //
 // fn's context has ctx's values, but ends with the timeout and not with ctx. A store that
-// hangs is so noticed even if every caller is less patient than the timeout.
+// hangs is therefore noticed even if every caller is less patient than the timeout.
 func Do[T any](ctx context.Context, g *Guard, o Options, fn func(context.Context) (T, error)) (none T, _ error) {
 	c := g.admit(o)
 	if c == nil {

@@ -35,7 +35,7 @@ type ShardedStore interface {
 type CooperativeStore interface {
 	Store
 
-	// Cooperative makes that promise, and is never called.
+	// Cooperative only marks the type, and is never called.
 	Cooperative()
 }
 

@@ -13,8 +13,8 @@ type closure struct {
 	first, last time.Time // of the throttles
 	hintEnd     time.Time // until when the server has asked for a wait
 
-	// floor is how low the run's throttles may take the rate: half of what that was when the run
-	// before it ended. A long closure says no more about the limit than a short one does.
+	// floor is how low the run's throttles may take the rate: half of the rate at the end of the
+	// previous run. A long closure says no more about the limit than a short one does.
 	floor float64
 }
 

@@ -43,7 +43,7 @@ type place struct {
 	maxHint        time.Duration
 	acceptedBefore uint64 // the rule's count of accepted attempts at joined
 
-	line    *line // the one that it is in
+	line    *line // the line that the attempt is in
 	stoodBy bool
 
 	// How the wait ended: with err, or with a turn for the attempt of that number.
@@ -53,7 +53,8 @@ type place struct {
 }
 
 // tooLate reports whether a turn after wait would leave less than needed before the deadline.
-// needed comes from other calls, which may be far slower, so it counts for at most half of the time.
+// needed is measured on other calls, which may be far slower, so it is capped at half of the
+// call's time.
 func (p *place) tooLate(wait, needed time.Duration) bool {
 	return wait >= p.left-min(needed, p.left/2)
 }
@@ -102,7 +103,8 @@ func (l *lines) next(preferFirst bool) waiter {
 }
 
 // dismissHopeless fails the calls that have waited too long for a dependency that has been closed
-// for closedFor. It gets one probe a second, so its callers would otherwise pile up without bound.
+// for closedFor. A closed dependency gets one probe a second, so its callers would otherwise
+// pile up without bound.
 //
 // Too long is twice a call's maxHint. Once would be too short for a window of just that length,
 // such as the default of a minute, which the probes find open only a little later.

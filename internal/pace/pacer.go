@@ -73,7 +73,7 @@ func (p *Pacer) Rate() float64 {
 
 // Wait returns nil when it is the turn of c's next attempt. Otherwise its error is one of these:
 //
-//   - That of ctx.
+//   - ctx.Err().
 //   - One that matches [context.DeadlineExceeded], as soon as it is clear that the turn would
 //     leave too little time before ctx's deadline.
 //   - [ErrClosed], if the call has waited for twice maxHint and the dependency accepted nothing.
@@ -109,8 +109,8 @@ func (p *Pacer) Wait(ctx context.Context, c *Call, kind Kind, maxHint time.Durat
 	return nil
 }
 
-// join puts c in a line. It returns no waiter if c may go at once, or with an error if c would
-// be late. If c is to stand by, standby is the longest that it should.
+// join puts c in a line. It returns no waiter if c may go at once, and an error if c would be
+// late. If c is to stand by, standby is the longest that it should do so.
 func (p *Pacer) join(c *Call, at place) (w waiter, standby time.Duration, err error) {
 	now := p.lock()
 	defer p.unlock(now)
@@ -137,7 +137,8 @@ func (p *Pacer) join(c *Call, at place) (w waiter, standby time.Duration, err er
 
 // shouldStandBy reports whether c's retry should wait for another attempt to finish. It should
 // not while the dependency is closed. Standing by leads to the front of the line, so the same
-// few calls would be all the probes, and would still be backing off long after it has opened.
+// few calls would be all the probes, and would still be backing off long after the dependency
+// has opened.
 func (p *Pacer) shouldStandBy(c *Call) bool {
 	return c.throttles >= 2 && p.rule.latency > 0 && !p.rule.closed()
 }
@@ -247,8 +248,8 @@ func (p *Pacer) serve(w waiter, now time.Time) {
 	at.attempt = p.takeTurn(now)
 	at.othersAccepted = p.rule.accepted > at.acceptedBefore
 	if at.stoodBy {
-		// The worker whose attempt has just finished is about to call again. With a turn
-		// left over to catch up on, it would race w for the room that it has made.
+		// The worker whose attempt has just finished is about to call again. If a missed turn were still
+		// available, that worker would race w for the room that has just been freed.
 		p.lastTurn = now
 	}
 }

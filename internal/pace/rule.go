@@ -14,7 +14,8 @@ const (
 	// tolerance is the number of throttles for each accepted attempt at which the rate stays level.
 	tolerance = 0.07
 
-	// These are levels of [rule.pressure]. It starts so high that one throttle makes it overloaded.
+	// These are levels of [rule.pressure]. Pressure starts so high that one throttle takes it to
+	// overloaded.
 	calm          = 0.15
 	startPressure = 0.3
 	overloaded    = 0.35
@@ -25,7 +26,7 @@ const (
 	// headroom is how many times the actual traffic the rate may grow to.
 	headroom = 4
 
-	// The rate is taken to be near the limit once that many streaks have ended in a throttle.
+	// The rate is taken to be near the limit once settledAfter streaks have ended in a throttle.
 	settledAfter = 5
 
 	// Pacing may end after quietTime without a throttle, or after quietGaps gaps between
@@ -77,7 +78,8 @@ type rule struct {
 	trend     trend
 }
 
-// start begins afresh, at a first throttle. The totals go on, since calls have noted them.
+// start begins afresh, at a first throttle. The running totals are kept, since calls hold
+// earlier values of them.
 func (r *rule) start(now time.Time) {
 	*r = rule{
 		rate: startRate, base: r.sent, sent: r.sent, sentAt: now, accepted: r.accepted, closedFor: r.closedFor,
@@ -104,7 +106,7 @@ func (r *rule) gap(last time.Time) time.Duration { return max(r.openGap(), r.clo
 // closed reports whether a closure holds attempts further apart than the rate does.
 func (r *rule) closed() bool { return r.closure.gap(r.sentAt) > r.openGap() }
 
-// timeFor estimates how long n turns will take. Calls are failed on its word, so it errs low.
+// timeFor estimates how long n turns will take. Calls are failed on this estimate, so it errs low.
 func (r *rule) timeFor(n int) time.Duration {
 	if r.endedStreaks < settledAfter {
 		// The rate may still be far too low. If it grows by a whole step
@@ -215,9 +217,10 @@ func (r *rule) notePressure(c *Call, throttled float64) {
 // onlyRetries reports whether c's attempt was sent when new calls had run out, as at the end of a fan-out.
 func (r *rule) onlyRetries(c *Call) bool { return c.attempt > r.pressureAt+staleAfter }
 
-// counts reports whether the answer to c's attempt may move the rate. That to a call's first
-// paced attempt does. Later attempts may be of a call that is always throttled, so they count
-// only while many new calls are throttled too. Without new calls, second attempts stand in for them.
+// counts reports whether the answer to c's attempt may move the rate. The answer to a call's
+// first paced attempt always may. Later attempts may belong to a call that is always throttled, so
+// they count only while many new calls are throttled too. Without new calls, second attempts
+// stand in for them.
 func (r *rule) counts(c *Call) bool {
 	return c.throttles == 0 || c.throttles == 1 && r.onlyRetries(c) || !c.singledOut && r.pressure >= overloaded
 }
@@ -225,8 +228,8 @@ func (r *rule) counts(c *Call) bool {
 // singleOut is for a call that has been throttled three times or more, although another was
 // accepted between the last two. Its throttles are its own, so what they took off the rate is put back.
 //
-// That is not done without new calls. Nothing would then correct a rate that is too high, at
-// which ever more calls would be singled out and raise it further.
+// The rate is not put back when no new calls are coming. Nothing would then correct a rate that
+// is too high, at which ever more calls would be singled out and raise it further.
 func (r *rule) singleOut(c *Call) {
 	if !c.singledOut && !r.onlyRetries(c) {
 		r.raise(c.lowered)

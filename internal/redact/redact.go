@@ -45,7 +45,7 @@ func Error(err error) string {
 }
 
 // namedURLs appends the old and the new text of each URL that a *url.Error in err's
-// tree names. Those need not look like URLs.
+// tree names. Such a URL may be too malformed for cleanText to find.
 func namedURLs(pairs []string, err error) []string {
 	if e, ok := err.(*url.Error); ok && e != nil {
 		if e.Op == "parse" { // the complaint quotes a part of the URL, perhaps of its password
@@ -93,7 +93,7 @@ func cleanText(text string) string {
 	}
 }
 
-// closingQuote returns the byte that ends the quotation that text ends by opening, or 0.
+// closingQuote returns the matching closing quote if text ends in an opening one, and otherwise 0.
 func closingQuote(text string) byte {
 	if text == "" {
 		return 0

@@ -11,7 +11,7 @@ import (
 type Drip struct {
 	Amount, Interval uint64
 
-	// partial is the token in the making, in units of 1/Interval. Keeping it is
+	// partial is the fraction of the next token, in units of 1/Interval. Keeping it is
 	// what lets a caller poll at any rate and lose nothing.
 	partial uint64
 }
@@ -31,7 +31,7 @@ func (d *Drip) Advance(elapsed, room uint64) uint64 {
 	return tokens
 }
 
-// Until returns the least time in which Advance yields tokens, which is at least 1.
+// Until returns the least time in which Advance yields tokens. tokens must be at least 1.
 func (d *Drip) Until(tokens uint64) uint64 {
 	hi, lo := bits.Mul64(tokens, d.Interval)
 	// Rounding up is (x-1)/Amount + 1.

@@ -22,7 +22,7 @@ type Proxy struct {
 	// Replies counts reads from the server, which are round trips if replies are small.
 	Replies atomic.Int64
 
-	// Connections counts those that are open.
+	// Connections counts the open connections.
 	Connections atomic.Int64
 
 	roundTrip    time.Duration

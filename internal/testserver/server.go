@@ -48,7 +48,7 @@ func Sentinel(tb testing.TB, program, config string) *Server {
 // Memcached starts memcached.
 func Memcached(tb testing.TB, args ...string) *Server {
 	return start(tb, func(port string) []string {
-		// It insists on -u when run as root, and ignores it otherwise.
+		// Memcached insists on -u when run as root, and ignores it otherwise.
 		return append([]string{"memcached", "-p", port, "-l", "127.0.0.1", "-U", "0", "-u", "nobody"}, args...)
 	})
 }

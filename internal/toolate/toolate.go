@@ -4,7 +4,7 @@ package toolate
 import "context"
 
 // Error returns an error that matches context.DeadlineExceeded and, unless it is nil,
-// refusal. A retryer takes it for Fatal, although it retries other timeouts: nothing was
+// refusal. A retryer classes it as Fatal, although it retries other timeouts: nothing was
 // sent, so the error says nothing about the dependency.
 func Error(refusal error) error { return lateError{refusal} }
 

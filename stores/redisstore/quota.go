@@ -210,9 +210,9 @@ func (q *Quota) Flush(ctx context.Context) error {
 	return nil
 }
 
-// Close flushes, and stops all background work. Every call waits for that flush and returns
-// its error. From then on the Quota is the local one, but releasing a token of the fleet's
-// still sends it back, and waits for the round trip.
+// Close flushes, and stops all background work. Every call of Close waits for that flush and
+// returns its error. From then on the Quota acts as a local Elastic, but releasing a token of
+// the fleet's still sends it back, and waits for the round trip.
 func (q *Quota) Close() error { return q.closeOnce() }
 
 func (q *Quota) shutDown() error {
