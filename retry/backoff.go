@@ -15,7 +15,7 @@ type BackoffDelayer interface {
 	BackoffDelay(attempt int, err error) (time.Duration, error)
 }
 
-// backoff draws the wait after the given attempt, for a call whose deadline is left from now.
+// backoff draws the wait after the given attempt. left is the time to the call's deadline.
 // The wait is usable even with an error.
 func (r *Standard) backoff(attempt int, f *failure, left time.Duration) (d time.Duration, err error) {
 	if r.opts.Backoff != nil {

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// Probes start probeBackoffs times the longest first backoff apart, and at most
+	// The first gap between probes is probeBackoffs times the longest first backoff, and at most
 	// maxProbeInterval. If that backoff is below tinyBackoff, MaxHold shrinks in proportion, which
 	// keeps a user's test with a tiny backoff fast.
 	probeBackoffs    = 4
@@ -177,8 +177,8 @@ func (c *Call) awaitTurn(w heldRetry, limit time.Duration) (hasTurn bool) {
 	}
 }
 
-// drawPatience returns how long a held retry, whose deadline is left from now, waits after the
-// latest failure before it goes out of turn.
+// drawPatience returns how long after the latest failure a held retry goes out of turn. left is
+// the time to the call's deadline.
 //
 // When failures stop and nothing has succeeded yet, the attempts under way may be slow successes.
 // A call with a deadline cannot wait to see, or its own success would come too late. The random
