@@ -62,7 +62,8 @@ func TestMustFinishJobOutlastsThrottling(t *testing.T) {
 			wg.Go(func() {
 				for range 10 {
 					_, err := retry.Do(t.Context(), r, func(context.Context) (int, error) {
-						if time.Sleep(10 * time.Millisecond); time.Since(start) < time.Minute {
+						time.Sleep(10 * time.Millisecond)
+						if time.Since(start) < time.Minute {
 							throttled.Add(1)
 							return 0, retry.Mark(errors.New("slow down"), retry.Throttle)
 						}

@@ -24,7 +24,8 @@ func invoke(ctx context.Context, body io.Reader, do smithyhttp.ClientDoFunc, opt
 	stack := middleware.NewStack("Put", smithyhttp.NewStackRequest)
 	err := errors.Join(
 		stack.Serialize.Add(middleware.SerializeMiddlewareFunc("Serialize", func(ctx context.Context, in middleware.SerializeInput, next middleware.SerializeHandler) (out middleware.SerializeOutput, md middleware.Metadata, err error) {
-			if in.Request, err = in.Request.(*smithyhttp.Request).SetStream(body); err != nil {
+			in.Request, err = in.Request.(*smithyhttp.Request).SetStream(body)
+			if err != nil {
 				return out, md, err
 			}
 			return next.HandleSerialize(ctx, in)
@@ -39,7 +40,8 @@ func invoke(ctx context.Context, body io.Reader, do smithyhttp.ClientDoFunc, opt
 				return out, md, err
 			}
 			resp := out.RawResponse.(*smithyhttp.Response)
-			if out.Result = resp.Body; resp.StatusCode != http.StatusOK {
+			out.Result = resp.Body
+			if resp.StatusCode != http.StatusOK {
 				err = &smithyhttp.ResponseError{Response: resp, Err: errors.New("refused")}
 			}
 			return out, md, err
@@ -100,7 +102,8 @@ func TestAttachStopsWithoutAStream(t *testing.T) {
 				r.calls, broken = r.calls+1, true
 				return answer(503)
 			}, r.Attach)
-			if wantStop(t, err, retry.NotReplayable); !errors.As(err, new(*smithyhttp.ResponseError)) {
+			wantStop(t, err, retry.NotReplayable)
+			if !errors.As(err, new(*smithyhttp.ResponseError)) {
 				t.Errorf("the last failure is lost: %v", err)
 			}
 			r.want(t, 1, 400)
@@ -113,7 +116,8 @@ func TestAttachTimesOutAttemptsButNotBodies(t *testing.T) {
 		r := newRig(func(o *retry.StandardOptions) { o.AttemptTimeout = time.Second })
 		var last context.Context
 		result, err := invoke(t.Context(), nil, func(req *http.Request) (*http.Response, error) {
-			if r.calls, last = r.calls+1, req.Context(); r.calls == 1 {
+			r.calls, last = r.calls+1, req.Context()
+			if r.calls == 1 {
 				<-last.Done()
 				return nil, last.Err()
 			}
@@ -136,13 +140,15 @@ func TestAttachDoesNotHandOverACutOffBody(t *testing.T) {
 		r := newRig(func(o *retry.StandardOptions) { o.AttemptTimeout = time.Second })
 		var contexts []context.Context
 		_, err := invoke(t.Context(), nil, func(req *http.Request) (*http.Response, error) {
-			if contexts = append(contexts, req.Context()); len(contexts) == 1 {
+			contexts = append(contexts, req.Context())
+			if len(contexts) == 1 {
 				return answer(503)
 			}
 			time.Sleep(2 * time.Second)
 			return answer(200)
 		}, r.Attach)
-		if wantStop(t, err, retry.AttemptsSpent, context.DeadlineExceeded); contexts[0].Err() == nil {
+		wantStop(t, err, retry.AttemptsSpent, context.DeadlineExceeded)
+		if contexts[0].Err() == nil {
 			t.Error("a failed attempt's context was never ended")
 		}
 	})

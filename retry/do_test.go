@@ -200,7 +200,8 @@ func TestCallersOwnDeadlineIsNotTransient(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		_, err := retry.Do(ctx, r.Standard, func(ctx context.Context) (int, error) { <-ctx.Done(); return 0, ctx.Err() })
-		if wantStop(t, err, retry.Deadline, context.DeadlineExceeded); len(r.events) != 1 || r.events[0].Class != retry.Fatal {
+		wantStop(t, err, retry.Deadline, context.DeadlineExceeded)
+		if len(r.events) != 1 || r.events[0].Class != retry.Fatal {
 			t.Errorf("the events are %+v", r.events)
 		}
 	})
@@ -318,7 +319,8 @@ func TestBrokenLimiterLosesNoResult(t *testing.T) {
 		for failures, refuse := range []error{nil, nil, errDown} {
 			r := newRig(func(o *retry.StandardOptions) { o.RateLimiter = brokenLimiter{refuse} })
 			result, err := retry.Do(t.Context(), r.Standard, func(context.Context) (string, error) {
-				if r.calls++; r.calls <= failures {
+				r.calls++
+				if r.calls <= failures {
 					return "partial", errBusy
 				}
 				return "whole", nil

@@ -22,7 +22,8 @@ func ExampleDo() {
 
 	attempts := 0
 	price, err := retry.Do(context.Background(), r, func(context.Context) (int, error) {
-		if attempts++; attempts < 3 {
+		attempts++
+		if attempts < 3 {
 			return 0, retry.Mark(errors.New("replica is catching up"), retry.Transient)
 		}
 		return 42, nil
@@ -170,7 +171,8 @@ func ExampleStandard_Attach() {
 
 	attempts := 0
 	client := smithyhttp.ClientDoFunc(func(*http.Request) (*http.Response, error) {
-		if attempts++; attempts == 1 {
+		attempts++
+		if attempts == 1 {
 			return nil, errors.New("connection reset by peer")
 		}
 		return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil

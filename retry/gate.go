@@ -65,10 +65,12 @@ func (g *gate) succeededInTrouble(t ticket, isRetry bool) {
 	now := time.Now()
 	g.mu.Lock()
 	defer g.unlock()
-	if leftover := g.drain.addSuccess(t, ticket(g.tickets.Load())); leftover {
+	leftover := g.drain.addSuccess(t, ticket(g.tickets.Load()))
+	if leftover {
 		return
 	}
-	switch falseAlarm := g.history.addSuccess(isRetry, now); {
+	falseAlarm := g.history.addSuccess(isRetry, now)
+	switch {
 	case falseAlarm:
 		g.giveTurns(g.held.Len())
 	case !isRetry:

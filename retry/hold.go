@@ -164,7 +164,8 @@ func (c *Call) awaitTurn(w heldRetry, limit time.Duration) (hasTurn bool) {
 				continue
 			}
 			timer.Reset(left)
-			if hasTurn := c.r.gate.leave(w); hasTurn {
+			justServed := c.r.gate.leave(w)
+			if justServed {
 				<-w.Woken()
 			}
 		case <-w.Woken():

@@ -102,7 +102,8 @@ func ExampleOptions() {
 	stream, err := health.NewHealthClient(conn).Watch(context.Background(), &health.HealthCheckRequest{})
 	for err == nil {
 		var resp *health.HealthCheckResponse
-		if resp, err = stream.Recv(); err == nil {
+		resp, err = stream.Recv()
+		if err == nil {
 			fmt.Println(resp.GetStatus())
 		}
 	}

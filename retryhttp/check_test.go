@@ -163,7 +163,8 @@ func TestCheckReadsTheBody(t *testing.T) {
 			body := fmt.Sprintf(`{"code": %q}`, tt.code) + strings.Repeat(" ", 100_000)
 			s := serve(answering(tt.status, tt.header, body)).checking(byCode)
 			got := send(s.client, s.request(tt.method, strings.NewReader("query")))
-			if s.want(got, tt.status, tt.reason, tt.requests); got.body != body {
+			s.want(got, tt.status, tt.reason, tt.requests)
+			if got.body != body {
 				t.Errorf("%+v: the caller got %d bytes", tt, len(got.body))
 			}
 		}
@@ -260,7 +261,8 @@ func TestTheRetryersClassifyHasASay(t *testing.T) {
 				return retry.Fatal
 			}
 		})
-		if s.get(); s.requests.Load() != requests {
+		s.get()
+		if s.requests.Load() != requests {
 			t.Errorf("%d requests for a %d", s.requests.Load(), status)
 		}
 	}

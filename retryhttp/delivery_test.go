@@ -79,7 +79,8 @@ func TestStreamThatWasNotAskedForIsRetried(t *testing.T) {
 		req := s.request("PUT", io.MultiReader(strings.NewReader("a stream")))
 		req.Header.Set("Expect", "100-continue")
 		got := send(s.client, req)
-		if s.want(got, 200, 0, 3); got.body != "a stream" {
+		s.want(got, 200, 0, 3)
+		if got.body != "a stream" {
 			t.Errorf("the server got %q", got.body)
 		}
 	})
@@ -131,7 +132,8 @@ func TestStreamFollowsContinueAtOnce(t *testing.T) {
 		s.base.ExpectContinueTimeout = time.Minute
 		req := s.request("PUT", io.MultiReader(strings.NewReader("a stream")))
 		req.Header.Set("Expect", "100-continue")
-		if s.want(send(s.client, req), 200, 0, 1); time.Since(start) > 0 {
+		s.want(send(s.client, req), 200, 0, 1)
+		if time.Since(start) > 0 {
 			t.Errorf("it took %v", time.Since(start))
 		}
 	})
@@ -210,7 +212,8 @@ func TestRejectionIsRememberedUntilItIsInDoubt(t *testing.T) {
 		var next error
 		attempts := 0
 		client := &http.Client{Transport: retryhttp.NewTransport(roundTripFunc(func(*http.Request) (*http.Response, error) {
-			if attempts++; next != nil {
+			attempts++
+			if next != nil {
 				return nil, next
 			}
 			return &http.Response{StatusCode: 200}, nil

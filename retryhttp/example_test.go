@@ -18,7 +18,8 @@ import (
 func ExampleNewTransport() {
 	requests := 0
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		if requests++; requests < 3 {
+		requests++
+		if requests < 3 {
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
 	}))

@@ -33,7 +33,8 @@ func (p *payload) next() (io.ReadCloser, error) {
 	body, shared := p.req.Body, p.req.GetBody == nil
 	if !first {
 		var err error
-		if body, err = p.rewind(); err != nil {
+		body, err = p.rewind()
+		if err != nil {
 			return nil, fmt.Errorf("retryhttp: rewinding the request's body: %w", err)
 		}
 	} else if seeker, ok := unwrap(body).(io.Seeker); ok && shared {

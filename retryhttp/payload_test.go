@@ -53,7 +53,8 @@ func (f *file) Close() error {
 
 func (f *file) wantClosedOnce(t *testing.T) {
 	t.Helper()
-	if await(t, "the body to be closed", f.closed); f.closes.Load() != 1 {
+	await(t, "the body to be closed", f.closed)
+	if f.closes.Load() != 1 {
 		t.Errorf("the body was closed %d times", f.closes.Load())
 	}
 }
@@ -116,7 +117,8 @@ func TestFileIsReplayedFromItsOffset(t *testing.T) {
 			if err != nil || resp.Body.Close() != nil || s.requests.Load() != int64(min(succeedAt, 3)) {
 				t.Fatalf("%v after %d requests", err, s.requests.Load())
 			}
-			if body.wantClosedOnce(t); !reflect.DeepEqual(&before, req) {
+			body.wantClosedOnce(t)
+			if !reflect.DeepEqual(&before, req) {
 				t.Error("the request was modified")
 			}
 		}
@@ -211,7 +213,8 @@ func TestErrorBodyIsKeptDuringAnUpload(t *testing.T) {
 			_, _ = io.WriteString(w, "busy")
 		}, func(o *retry.StandardOptions) { o.RateLimiter = refusingAfterAQueue{} })
 		got := send(s.client, s.request("PUT", endlessFile{strings.NewReader("")}))
-		if s.want(got, 503, retry.QuotaExceeded, 1); got.body != "busy" {
+		s.want(got, 503, retry.QuotaExceeded, 1)
+		if got.body != "busy" {
 			t.Errorf("got %q, and %v", got.body, got.err)
 		}
 	})
@@ -239,7 +242,8 @@ func TestRewindWaitsForAReadUnderWay(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		body, attempts := gated{strings.NewReader("payload"), make(chan struct{})}, 0
 		transport := retryhttp.NewTransport(roundTripFunc(func(r *http.Request) (*http.Response, error) {
-			if attempts++; attempts > 1 {
+			attempts++
+			if attempts > 1 {
 				return &http.Response{StatusCode: 200, Body: r.Body}, nil
 			}
 			go func() { _, _ = io.Copy(io.Discard, r.Body) }()

@@ -97,7 +97,8 @@ func (b *responseBody) detach(limit time.Duration) {
 		// Cancelling is the one safe way to interrupt a Read.
 		timer := time.AfterFunc(limit, b.cancel)
 		_, err := io.Copy(io.Discard, (*preview)(b))
-		switch inTime := timer.Stop(); {
+		inTime := timer.Stop()
+		switch {
 		case errors.Is(err, errPreviewLimit):
 			b.err = errTooLarge
 		case err != nil && !inTime:

@@ -78,7 +78,8 @@ func TestSlowBodyWithATrailer(t *testing.T) {
 				t.Fatal(err)
 			}
 			body, err := io.ReadAll(resp.Body)
-			if resp.Body.Close(); err != nil || string(body) != "busy" || resp.Trailer.Get("Sum") != "4" {
+			resp.Body.Close()
+			if err != nil || string(body) != "busy" || resp.Trailer.Get("Sum") != "4" {
 				t.Errorf("got %q, %v and %v", body, resp.Trailer, err)
 			}
 		}
@@ -258,7 +259,8 @@ func TestAttemptContextEndsWithTheBody(t *testing.T) {
 		if err != nil || attempt.Err() != nil {
 			t.Fatal(errors.Join(err, attempt.Err()))
 		}
-		if finish(resp.Body); attempt.Err() == nil || resp.Request.Context().Err() != nil {
+		finish(resp.Body)
+		if attempt.Err() == nil || resp.Request.Context().Err() != nil {
 			t.Errorf("%s: the attempt's context has %v, and the request's %v", name, attempt.Err(), resp.Request.Context().Err())
 		}
 	}

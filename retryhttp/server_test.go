@@ -159,7 +159,8 @@ func (s *site) watch(o *retry.StandardOptions) {
 	o.Observe = func(_ context.Context, e retry.Event) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if s.events = append(s.events, e); s.onEvent != nil {
+		s.events = append(s.events, e)
+		if s.onEvent != nil {
 			s.onEvent(e)
 		}
 	}

@@ -103,7 +103,8 @@ func TestPostWithoutAConnectionIsRetried(t *testing.T) {
 			return new(net.Dialer).DialContext(ctx, network, addr)
 		}
 		got := send(s.client, s.request("POST", io.MultiReader(strings.NewReader("a stream"))))
-		if s.want(got, 200, 0, 1); got.body != "a stream" {
+		s.want(got, 200, 0, 1)
+		if got.body != "a stream" {
 			t.Errorf("the server got %q", got.body)
 		}
 	})
@@ -180,7 +181,8 @@ func TestRefusedRetryKeepsTheWholeBody(t *testing.T) {
 			}, func(o *retry.StandardOptions) { o.RetryCost = 501 })
 			s.onEvent = func(retry.Event) { close(proceed) }
 			got := s.get()
-			if s.want(got, 503, retry.QuotaExceeded, 1); got.body != half+half {
+			s.want(got, 503, retry.QuotaExceeded, 1)
+			if got.body != half+half {
 				t.Errorf("%d bytes, want %d", len(got.body), 2*size)
 			}
 		}

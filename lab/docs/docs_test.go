@@ -45,7 +45,8 @@ func TestCodeIsCompiled(t *testing.T) {
 	blocks := 0
 	for name, text := range files(t, ".md") {
 		for _, block := range regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(text, -1) {
-			if blocks++; !strings.Contains(compiled.String(), squeezed(block[1])) {
+			blocks++
+			if !strings.Contains(compiled.String(), squeezed(block[1])) {
 				t.Errorf("%s shows code that is in no Go file:\n%s", name, block[1])
 			}
 		}

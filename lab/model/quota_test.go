@@ -162,7 +162,8 @@ func TestElasticBound(t *testing.T) {
 					}
 				}
 				for _, e := range log[first:] {
-					if allowance, lost = allowance+e.deposited, lost+e.lost; e.paidAt < first {
+					allowance, lost = allowance+e.deposited, lost+e.lost
+					if e.paidAt < first {
 						allowance += e.refunded
 					}
 					trickled := 0.0
@@ -174,7 +175,8 @@ func TestElasticBound(t *testing.T) {
 					}
 				}
 			}
-			if time.Sleep(time.Hour); quota.Capacity() != o.Tokens || o.Trickle > 0 && quota.Remaining() != o.Tokens {
+			time.Sleep(time.Hour)
+			if quota.Capacity() != o.Tokens || o.Trickle > 0 && quota.Remaining() != o.Tokens {
 				t.Fatalf("seed %d: %d of %d after an idle hour", seed, quota.Remaining(), quota.Capacity())
 			}
 		})

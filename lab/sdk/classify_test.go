@@ -130,7 +130,8 @@ func TestClassifyMatches(t *testing.T) {
 	for range 50_000 {
 		err := anyError(rng)
 		got, want := retry.Classify(err), sdkClass(err)
-		if seen[want]++; got != want {
+		seen[want]++
+		if got != want {
 			t.Fatalf("%T %q: got %v, want %v", err, err, got, want)
 		}
 	}

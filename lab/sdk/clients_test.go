@@ -322,7 +322,8 @@ func TestTwoLayersStayWithinTwoQuotas(t *testing.T) {
 			}
 		})
 	}
-	if wg.Wait(); s.requests() != 300+2*35 {
+	wg.Wait()
+	if s.requests() != 300+2*35 {
 		t.Errorf("%d requests for 300 calls", s.requests())
 	}
 }

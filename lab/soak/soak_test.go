@@ -202,7 +202,8 @@ func TestSoak(t *testing.T) {
 func wantFlat(t *testing.T, what string, samples []int64, slack int64) {
 	third := len(samples) / 3
 	first, last := slices.Sorted(slices.Values(samples[:third]))[third/2], slices.Sorted(slices.Values(samples[len(samples)-third:]))[third/2]
-	if t.Logf("%s: %d at first, %d at last", what, first, last); last > first+slack {
+	t.Logf("%s: %d at first, %d at last", what, first, last)
+	if last > first+slack {
 		t.Errorf("%s grew", what)
 	}
 }
