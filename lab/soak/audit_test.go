@@ -26,7 +26,7 @@ type audit struct {
 	quota    retry.RateLimiter
 	adaptive bool
 
-	deposited, kept atomic.Int64
+	granted, deposited, kept atomic.Int64
 
 	calls, firstSuccesses, retries, held, paced atomic.Int64
 }
@@ -60,6 +60,13 @@ func (a *audit) GetToken(ctx context.Context, cost uint) (func() error, error) {
 func (a *audit) AddTokens(n uint) error {
 	a.deposited.Add(int64(n))
 	return a.quota.AddTokens(n)
+}
+
+// topUp adds tokens that no call has earned. The faults would otherwise keep the quota empty, and
+// next to no retry would be held.
+func (a *audit) topUp(n uint) {
+	a.granted.Add(int64(n))
+	_ = a.quota.AddTokens(n)
 }
 
 func (a *audit) retryer() *retry.Standard {
@@ -115,7 +122,7 @@ func (a *audit) run(ctx context.Context, t *testing.T, call func(context.Context
 func (a *audit) finish(t *testing.T) {
 	var refusal ratelimit.QuotaExceededError
 	_, err := a.quota.GetToken(t.Context(), 1<<31)
-	if want := startingTokens + a.deposited.Load() - a.kept.Load(); !errors.As(err, &refusal) || int64(refusal.Available) != want {
+	if want := startingTokens + a.granted.Load() + a.deposited.Load() - a.kept.Load(); !errors.As(err, &refusal) || int64(refusal.Available) != want {
 		t.Errorf("%s: want %d tokens, got %v", a.name, want, err)
 	}
 	if n := a.deposited.Load(); n < a.firstSuccesses.Load() || n > a.calls.Load() {

@@ -157,6 +157,9 @@ func TestSoak(t *testing.T) {
 	var heaps, goroutines, conns []int64
 	for round, began := 0, time.Now(); round < 3 || time.Since(began) < *length; round++ {
 		steadyProxy.CutReplies.Store(1)
+		for _, a := range audits {
+			a.topUp(500)
+		}
 		for phase, f := range cycle {
 			svc.fault.Store(int32(f))
 			switch storeFault := storeFaults[round%len(storeFaults)]; phase {
