@@ -173,7 +173,10 @@ func (s *shard) failed(c *Call, now time.Time, timedOut bool) (warn bool) {
 	if c.errorsBefore >= s.errors {
 		s.errors++
 	}
-	s.lastError, s.nextProbe = now, now.Add(ProbeInterval)
+	s.lastError = now
+	if !c.probe { // a probe set the time of the next one when it began, and may fail long after that
+		s.nextProbe = now.Add(ProbeInterval)
+	}
 	if timedOut || s.errors >= maxErrors {
 		s.phase |= 1
 	}

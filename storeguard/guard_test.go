@@ -231,3 +231,27 @@ func TestStoreThatHasMovedAwayComesBack(t *testing.T) {
 		})
 	}
 }
+
+func TestProbesThatHangStayASecondApart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := storeguard.New(250*time.Millisecond, slog.New(slog.DiscardHandler))
+		var calls atomic.Int64
+		hang := func(ctx context.Context) (int, error) {
+			calls.Add(1)
+			<-ctx.Done()
+			return 0, ctx.Err()
+		}
+		_, _ = storeguard.Do(t.Context(), g, storeguard.Options{}, hang) // takes the store down
+
+		var callers sync.WaitGroup
+		for range 1050 {
+			callers.Go(func() { _, _ = storeguard.Do(t.Context(), g, storeguard.Options{}, hang) })
+			time.Sleep(10 * time.Millisecond)
+		}
+		callers.Wait()
+		time.Sleep(time.Minute) // the last probe outlasts its caller
+		if probes := calls.Load() - 1; probes != 10 {
+			t.Errorf("%d probes in 10.5 s", probes)
+		}
+	})
+}
