@@ -147,28 +147,22 @@ func (c *Call) waitAtGate() (w heldRetry, expired bool) {
 func (c *Call) awaitTurn(w heldRetry, limit time.Duration) (hasTurn bool) {
 	began := time.Now()
 	patience := drawPatience(pause.Left(c.ctx, began))
-	timer := time.NewTimer(0)
-	defer timer.Stop()
 	for {
-		select {
-		case <-c.ctx.Done():
+		h, now := c.r.gate.recall(), time.Now()
+		left, patienceLeft := limit-now.Sub(began), patience-h.silence(now)
+		switch {
+		case c.ctx.Err() != nil:
 			return false
-		case <-timer.C:
-			h, now := c.r.gate.recall(), time.Now()
-			left := limit - now.Sub(began)
-			if left <= 0 {
-				return c.r.gate.leave(w)
-			}
-			if silence := h.silence(now); silence < patience {
-				timer.Reset(min(left, patience-silence))
-				continue
-			}
-			timer.Reset(left)
+		case left <= 0:
+			return c.r.gate.leave(w)
+		case patienceLeft <= 0:
+			patience = pause.NoDeadline // if it cannot pay now, it waits like any other
 			justServed := c.r.gate.leave(w)
 			if justServed {
 				<-w.Woken()
 			}
-		case <-w.Woken():
+		case !pause.Until(c.ctx, w.Woken(), min(left, patienceLeft)):
+			continue
 		}
 		err := c.pay(token.WithoutQueueing(c.ctx))
 		if err == nil || errors.Is(err, token.MustQueue{}) || c.ctx.Err() != nil {

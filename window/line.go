@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/retryquota/retryquota/internal/pause"
 	"github.com/retryquota/retryquota/internal/queue"
 )
 
@@ -129,13 +130,7 @@ func (p place) look() view {
 
 // sleep returns when the waiter is admitted or becomes the first, ctx ends, or d is over.
 func (p place) sleep(ctx context.Context, d time.Duration) {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-p.waiter.Woken():
-	case <-timer.C:
-	case <-ctx.Done():
-	}
+	pause.Until(ctx, p.waiter.Woken(), d)
 }
 
 // gather returns the first waiter and those behind it who fit in the room that was last

@@ -10,15 +10,25 @@ import (
 
 // For waits for d. It returns ctx's error if ctx has ended by then.
 func For(ctx context.Context, d time.Duration) error {
-	if d > 0 {
-		timer := time.NewTimer(d)
-		defer timer.Stop()
-		select {
-		case <-timer.C:
-		case <-ctx.Done():
-		}
-	}
+	Until(ctx, nil, d)
 	return ctx.Err()
+}
+
+// Until waits for a signal, for at most d or until ctx ends. It reports whether the signal came.
+func Until(ctx context.Context, signal <-chan struct{}, d time.Duration) bool {
+	// Under testing/synctest, timers that are due from the start can crash the race detector.
+	if d <= 0 {
+		return false
+	}
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-signal:
+		return true
+	case <-timer.C:
+	case <-ctx.Done():
+	}
+	return false
 }
 
 // NoDeadline is the time that is left to a context without a deadline.
