@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -380,8 +379,8 @@ func TestTokensBalanceWhenHoldsEndInEveryWay(t *testing.T) {
 	}
 }
 
+// synctest.Test itself fails if a goroutine is left.
 func TestHeldCallsLeaveNothingBehind(t *testing.T) {
-	before := runtime.NumGoroutine()
 	synctest.Test(t, func(t *testing.T) {
 		c := newCrowd()
 		ctx, cancel := context.WithCancel(t.Context())
@@ -392,9 +391,6 @@ func TestHeldCallsLeaveNothingBehind(t *testing.T) {
 			t.Errorf("a timer is left, or %d retries were sent", c.sent())
 		}
 	})
-	if after := runtime.NumGoroutine(); after > before {
-		t.Errorf("%d goroutines, and %d before", after, before)
-	}
 }
 
 func TestARefusalPausesOnlyWhileDown(t *testing.T) {
