@@ -194,10 +194,11 @@ func TestRejectedCertificate(t *testing.T) {
 	bothProtocols(t, func(t *testing.T, serve serveFunc) {
 		s := serve(statuses(200), func(o *retry.StandardOptions) { o.MaxAttempts = 30 })
 		s.TLS.ClientAuth = tls.RequireAnyClientCert
-		upload := make([]byte, 1<<20)
+		var upload []byte // the first call is small, since a large one may hide the rejection every time
 		for call := range 20 {
 			s.events = nil
 			err := send(s.client, s.request("PUT", bytes.NewReader(upload))).err
+			upload = make([]byte, 1<<20)
 			if !strings.Contains(fmt.Sprint(err), "certificate required") || reasonOf(err) != 0 || call > 0 && len(s.events) > 1 {
 				t.Fatalf("call %d: %v, after %d attempts", call, err, len(s.events))
 			}
