@@ -13,6 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/retryquota/retryquota/internal/testserver"
 	"github.com/retryquota/retryquota/ratelimit"
 	"github.com/retryquota/retryquota/retry"
 	"github.com/retryquota/retryquota/retryhttp"
@@ -120,20 +121,18 @@ func (r *restart) run(t *testing.T) (fewer bool, stall time.Duration) {
 
 // onLoopback returns a restart on a real port. Its clients have the savings of ten seconds of their traffic.
 func onLoopback(t *testing.T, http2 bool) *restart {
-	var addr atomic.Value
-	addr.Store("127.0.0.1:0")
+	addr := "127.0.0.1:" + testserver.FreePort(t)
 	return &restart{
 		http2: http2, savings: 5000,
 		listen: func() net.Listener {
-			listener, err := net.Listen("tcp", addr.Load().(string))
+			listener, err := net.Listen("tcp", addr)
 			if err != nil {
 				t.Fatal(err)
 			}
-			addr.Store(listener.Addr().String())
 			return listener
 		},
 		dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, network, addr.Load().(string))
+			return new(net.Dialer).DialContext(ctx, network, addr)
 		},
 	}
 }

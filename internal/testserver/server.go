@@ -2,11 +2,13 @@
 package testserver
 
 import (
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"testing"
 	"time"
 )
@@ -53,12 +55,26 @@ func Memcached(tb testing.TB, args ...string) *Server {
 	})
 }
 
-// FreePort returns a loopback port that nothing listens on.
+// FreePort returns a loopback TCP port that nothing listens on, and reserves it until the test ends.
+//
+// The port is below those that systems hand out, so no connection takes it while its server is
+// down. Holding the UDP port of the same number keeps other tests from it, in other processes too.
 func FreePort(tb testing.TB) string {
-	l := listen(tb)
-	_, port, _ := net.SplitHostPort(l.Addr().String())
-	_ = l.Close()
-	return port
+	tb.Helper()
+	for range 100 {
+		port := strconv.Itoa(20_000 + rand.IntN(10_000))
+		reservation, err := net.ListenPacket("udp", "127.0.0.1:"+port)
+		if err != nil {
+			continue
+		}
+		tb.Cleanup(func() { _ = reservation.Close() })
+		l, err := net.Listen("tcp", "127.0.0.1:"+port)
+		if err == nil && l.Close() == nil {
+			return port
+		}
+	}
+	tb.Fatal("found no free port")
+	return ""
 }
 
 func listen(tb testing.TB) net.Listener {
