@@ -66,8 +66,11 @@ func (c *Call) holdLimit(now time.Time) time.Duration {
 // its backoff. Otherwise every new call could borrow the few tokens that trickle in, and be held
 // when it should be refused.
 func (c *Call) refundIfDown() {
+	if !c.mayHold() {
+		return
+	}
 	h, now := c.r.gate.recall(), c.attempt.decidedAt
-	if c.mayHold() && (h.down(now) || h.downIn(now) > 0) && h.streakAge(now) < c.r.opts.MaxHold {
+	if (h.down(now) || h.downIn(now) > 0) && h.streakAge(now) < c.r.opts.MaxHold {
 		c.attempt.refund()
 	}
 }
@@ -76,8 +79,11 @@ func (c *Call) refundIfDown() {
 // all the same. It can while held retries that were let go are succeeding, since they will soon
 // give their tokens back.
 func (c *Call) mayPayLater() bool {
+	if !c.mayHold() {
+		return false
+	}
 	h := c.r.gate.recall()
-	return c.mayHold() && h.catchingUp(c.attempt.decidedAt)
+	return h.catchingUp(c.attempt.decidedAt)
 }
 
 // hold keeps back a retry that is due, for as long as the gate says. Afterwards one of these is

@@ -1,12 +1,10 @@
 package window
 
 import (
-	"context"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/retryquota/retryquota/internal/pause"
 	"github.com/retryquota/retryquota/internal/queue"
 )
 
@@ -126,11 +124,6 @@ func (p place) look() view {
 		degraded:  p.line.degraded,
 		untilRoom: max(time.Until(p.line.roomAt), 0),
 	}
-}
-
-// sleep returns when the waiter is admitted or becomes the first, ctx ends, or d is over.
-func (p place) sleep(ctx context.Context, d time.Duration) {
-	pause.Until(ctx, p.waiter.Woken(), d)
 }
 
 // gather returns the first waiter and those behind it who fit in the room that was last

@@ -50,7 +50,7 @@ func (l *Limiter) await(ctx context.Context, p place) error {
 		case pause.Outlasts(ctx, v.untilRoom):
 			return toolate.Error(exhausted)
 		case !v.first:
-			p.sleep(ctx, left)
+			pause.Until(ctx, p.waiter.Woken(), left) // it is woken when it is admitted, or becomes the first
 			continue
 		}
 		if v.refused {

@@ -34,7 +34,10 @@ func NewProxy(tb testing.TB, addr string) *Proxy { return NewSlowProxy(tb, addr,
 
 // NewSlowProxy is NewProxy over a link that adds roundTrip to each exchange, and to connecting.
 func NewSlowProxy(tb testing.TB, addr string, roundTrip time.Duration) *Proxy {
-	l := listen(tb)
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		tb.Fatal(err)
+	}
 	p := &Proxy{Addr: l.Addr().String(), roundTrip: roundTrip}
 	var wg sync.WaitGroup
 	wg.Go(func() {

@@ -77,14 +77,6 @@ func FreePort(tb testing.TB) string {
 	return ""
 }
 
-func listen(tb testing.TB) net.Listener {
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		tb.Fatal(err)
-	}
-	return l
-}
-
 func start(tb testing.TB, command func(port string) []string) *Server {
 	tb.Helper()
 	port := FreePort(tb)
