@@ -71,6 +71,13 @@ func (p *Pacer) Rate() float64 {
 	return p.rule.rate
 }
 
+// Waiting returns the number of attempts that wait for a turn.
+func (p *Pacer) Waiting() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.lines.waiting() + p.lines.standby.Len()
+}
+
 // Wait returns nil when it is the turn of c's next attempt. Otherwise its error is one of these:
 //
 //   - ctx.Err().

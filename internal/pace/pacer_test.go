@@ -26,16 +26,10 @@ func pacedAt(rate float64) *Pacer {
 	return p
 }
 
-func (p *Pacer) inLine() int {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.lines.waiting() + p.lines.standby.Len()
-}
-
 func wantNothingLeft(t *testing.T, p *Pacer) {
 	t.Helper()
-	if p.inLine() > 0 || p.timer != nil {
-		t.Errorf("%d waiters are left, and the timer %v", p.inLine(), p.timer)
+	if p.Waiting() > 0 || p.timer != nil {
+		t.Errorf("%d waiters are left, and the timer %v", p.Waiting(), p.timer)
 	}
 }
 
@@ -166,7 +160,7 @@ func TestLateTimerCatchesUpOnlySoFar(t *testing.T) {
 			}
 			p.unlock(now.Add(late))
 			p.timer.Stop()
-			if got := 100 - p.inLine(); got != want {
+			if got := 100 - p.Waiting(); got != want {
 				t.Errorf("%v late: %d turns, want %d", late, got, want)
 			}
 		})
@@ -302,7 +296,7 @@ func BenchmarkWaiters(b *testing.B) {
 				for range n {
 					wg.Go(func() { _ = p.Wait(context.Background(), new(Call), FirstAttempt, time.Hour) })
 				}
-				for p.inLine() < n {
+				for p.Waiting() < n {
 					runtime.Gosched()
 				}
 				b.StopTimer()
