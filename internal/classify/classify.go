@@ -1,0 +1,133 @@
+// Package classify reads an error: its class, and what else a retryer needs to know of it. The
+// rules are documented on retry.Classify.
+package classify
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/aws/smithy-go"
+)
+
+// A Class is a retry.Class.
+type Class int
+
+// The classes, with the values that package retry gives them.
+const (
+	Fatal Class = iota
+	Transient
+	Throttle
+	Conflict
+)
+
+// Retryable reports whether c is a class whose errors are retried.
+func (c Class) Retryable() bool { return c == Transient || c == Throttle || c == Conflict }
+
+// Of returns the class of err, judged by err and all that it wraps.
+func Of(err error) Class {
+	var t traits
+	t.collect(err, covered{})
+	return t.afterProgress(t.class(err))
+}
+
+// Facts is an attempt's error, as a retryer reads it.
+type Facts struct {
+	Class Class
+	Hint  time.Duration
+	Stop  error // an inner loop's *retry.Error, unless a mark or Progress wraps it
+
+	GaveUp   bool // an inner loop gave up: ours, the AWS SDK's, or a quota
+	Marked   bool // Mark, After or a method RetryableError fixed the class
+	Progress bool
+	Refused  bool // the server said not to retry
+	Rejected bool // the class says that the server did not act
+	Answer   Answer
+}
+
+// Examine classes err, and collects what else a retryer needs to know of it. custom is the user's
+// Classify, or nil for [Of].
+func Examine(err error, custom func(error) Class) Facts {
+	var t traits
+	t.collect(err, covered{})
+	f := Facts{
+		Hint: t.hint, Stop: t.stop, GaveUp: t.stop != nil || t.gaveUp,
+		Marked: t.mark != nil, Progress: t.progress && t.stop == nil, Refused: t.refused,
+		Answer: t.answer(err),
+	}
+	if custom == nil || t.mark != nil || t.stop != nil || err == nil {
+		f.Class = t.class(err)
+	} else if class := custom(err); class.Retryable() {
+		f.Class = class
+	}
+	f.Class = t.afterProgress(f.Class)
+	f.Marked = f.Marked || f.Class == Fatal && t.retryable != nil && !t.retryable.RetryableError()
+	f.Rejected = (f.Class == Throttle || f.Class == Conflict) && (t.mark == nil || !t.mark.guessed)
+	return f
+}
+
+// afterProgress returns what class becomes if the error also reports Progress.
+func (t *traits) afterProgress(class Class) Class {
+	if class == Fatal && t.progress && t.mark == nil && t.stop == nil {
+		return Transient
+	}
+	return class
+}
+
+// class gives the class of err, whose traits t holds. The first rule that applies decides.
+func (t *traits) class(err error) Class {
+	switch {
+	case t.stop != nil:
+		return Fatal
+	case t.mark != nil && t.mark.class.Retryable():
+		return t.mark.class
+	case t.mark != nil, err == nil, t.gaveUp, t.canceled != nil && t.canceled.CanceledError():
+		return Fatal
+	case t.sql != nil && t.sql.SQLState() != "" && t.retryable == nil:
+		return classOfSQLState(t.sql.SQLState())
+	case t.retryable != nil && t.retryable.RetryableError():
+		return max(t.serviceClass(), Transient)
+	case t.retryable != nil, t.network.hopeless:
+		return Fatal
+	}
+	if class := t.serviceClass(); class != Fatal {
+		return class
+	}
+	// The error's text is read last, because building it is slow.
+	if t.faultByType() || t.faultByText(err) {
+		return Transient
+	}
+	return Fatal
+}
+
+// serviceClass is the class that the service's own answer calls for.
+func (t *traits) serviceClass() Class {
+	class := Fatal
+	if t.code != nil {
+		class = classOfCode(t.code.ErrorCode())
+	}
+	if t.status != nil {
+		switch t.status.HTTPStatusCode() {
+		case http.StatusInternalServerError, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+			class = max(class, Transient)
+		case http.StatusTooManyRequests:
+			if _, generic := t.api.(*smithy.GenericAPIError); generic || t.api == nil {
+				class = Throttle
+			}
+		}
+	}
+	return class
+}
+
+func classOfCode(code string) Class {
+	switch code {
+	case "ExpiredToken", "InvalidToken", "RequestTimeout", "RequestTimeoutException":
+		return Transient
+	case "BandwidthLimitExceeded", "EC2ThrottledException", "LimitExceededException",
+		"PriorRequestNotComplete", "ProvisionedThroughputExceededException",
+		"RequestLimitExceeded", "RequestThrottled", "RequestThrottledException",
+		"SlowDown", "ThrottledException", "Throttling", "ThrottlingException",
+		"TooManyRequestsException", "TransactionInProgressException":
+		return Throttle
+	}
+	return Fatal
+}
