@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/retryquota/retryquota/internal/retryafter"
 	"github.com/retryquota/retryquota/retry"
 )
 
@@ -51,7 +52,7 @@ func isRetryableStatus(status int) bool {
 // isThrottle reports whether the server turned the request away for its rate.
 func isThrottle(resp *http.Response) bool {
 	if resp.StatusCode == http.StatusForbidden {
-		return namesAWait(resp.Header) // a limit may be reset while the response is being made
+		return retryafter.Named(resp.Header) // a limit may be reset while the response is being made
 	}
 	return resp.StatusCode == http.StatusTooManyRequests
 }

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"sync"
 
+	"github.com/retryquota/retryquota/internal/retryafter"
 	"github.com/retryquota/retryquota/retry"
 )
 
@@ -31,8 +32,10 @@ func adviceIn(h http.Header) []advice {
 		}
 	}
 	add(shouldRetryHeader)
-	for _, header := range &waitHeaders {
-		add(header.name)
+	for name := range h {
+		if retryafter.IsHeader(name) {
+			add(name)
+		}
 	}
 	return found
 }
