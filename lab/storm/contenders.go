@@ -11,6 +11,7 @@ import (
 	awsretry "github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/smithy-go/middleware"
 	"github.com/failsafe-go/failsafe-go"
+	"github.com/failsafe-go/failsafe-go/adaptivelimiter"
 	"github.com/failsafe-go/failsafe-go/budget"
 	"github.com/failsafe-go/failsafe-go/retrypolicy"
 
@@ -92,7 +93,22 @@ func (b backoff) BackoffDelay(attempt int, err error) (time.Duration, error) {
 
 // AWS is the SDK's standard retryer, in the SDK's own retry loop.
 func AWS() Contender {
-	return Contender{"AWS SDK", func(s Scenario) retryFunc { return sdkLoop(awsretry.NewStandard(s.configureSDK)) }}
+	return Contender{"AWS SDK", func(s Scenario) retryFunc { return s.timed(sdkLoop(awsretry.NewStandard(s.configureSDK))) }}
+}
+
+// timed gives a peer's attempts the scenario's AttemptTimeout.
+func (s Scenario) timed(loop retryFunc) retryFunc {
+	timeout := s.options().AttemptTimeout
+	if timeout == 0 {
+		return loop
+	}
+	return func(ctx context.Context, attempt func(context.Context) error) error {
+		return loop(ctx, func(ctx context.Context) error {
+			ctx, cancel := context.WithTimeout(ctx, timeout)
+			defer cancel()
+			return attempt(ctx)
+		})
+	}
 }
 
 func (s Scenario) configureSDK(o *awsretry.StandardOptions) {
@@ -111,16 +127,21 @@ func sdkLoop(r aws.Retryer) retryFunc {
 	}
 }
 
-func newFailsafe(s Scenario) retryFunc {
+func newFailsafe(s Scenario) retryFunc { return failsafeAround(s) }
+
+// failsafeAround is failsafe-go's retry policy with its default budget, around the inner policies.
+func failsafeAround(s Scenario, inner ...failsafe.Policy[any]) retryFunc {
 	o := s.options()
-	executor := failsafe.With(retrypolicy.NewBuilder[any]().WithMaxAttempts(o.MaxAttempts).WithBudget(budget.New()).
+	retries := retrypolicy.NewBuilder[any]().WithMaxAttempts(o.MaxAttempts).WithBudget(budget.New()).
+		AbortOnErrors(adaptivelimiter.ErrExceeded).
 		WithDelayFunc(func(e failsafe.ExecutionAttempt[any]) time.Duration {
 			delay, _ := o.Backoff.BackoffDelay(e.Attempts(), e.LastError())
 			return delay
-		}).Build())
-	return func(ctx context.Context, attempt func(context.Context) error) error {
+		}).Build()
+	executor := failsafe.With(append([]failsafe.Policy[any]{retries}, inner...)...)
+	return s.timed(func(ctx context.Context, attempt func(context.Context) error) error {
 		return executor.WithContext(ctx).Run(func() error { return attempt(ctx) })
-	}
+	})
 }
 
 // modelled is a retry loop around a rule, which hears of each attempt and says whether it
@@ -128,7 +149,7 @@ func newFailsafe(s Scenario) retryFunc {
 func modelled(s Scenario, rule func(attempt int, err error) bool) retryFunc {
 	var mu sync.Mutex
 	o := s.options()
-	return func(ctx context.Context, attempt func(context.Context) error) error {
+	return s.timed(func(ctx context.Context, attempt func(context.Context) error) error {
 		for n := 1; ; n++ {
 			err := attempt(ctx)
 			mu.Lock()
@@ -142,7 +163,7 @@ func modelled(s Scenario, rule func(attempt int, err error) bool) retryFunc {
 				return err
 			}
 		}
-	}
+	})
 }
 
 // newGRPC models gRPC's retry throttling with 10 tokens and a ratio of 0.1: a failure

@@ -20,6 +20,8 @@ type request struct {
 	attempt int           // from 1
 	now     time.Duration // negative before the fault
 	latency time.Duration // of a healthy server
+
+	patience time.Duration // how long the client will wait for the answer
 }
 
 // The answers of a failing server.

@@ -1,10 +1,12 @@
 package storm
 
 import (
+	"cmp"
 	"context"
 	"time"
 
 	awsretry "github.com/aws/aws-sdk-go-v2/aws/retry"
+	"github.com/failsafe-go/failsafe-go/adaptivelimiter"
 
 	"github.com/retryquota/retryquota/retry"
 )
@@ -12,6 +14,26 @@ import (
 // AdaptiveContenders returns the contenders for [Limits] and [FalseLimits], with retryquota last.
 func AdaptiveContenders() []Contender {
 	return []Contender{AWSAdaptive(), Adaptive()}
+}
+
+// OverloadContenders returns the contenders for [Overloads] and [FalseOverloads], with Adaptive last.
+func OverloadContenders() []Contender {
+	return []Contender{AWS(), Ours(), FailsafeLimiter(), failsafeWaiting(), Adaptive()}
+}
+
+// FailsafeLimiter is failsafe-go's adaptive limiter with its defaults, inside its retry policy. A
+// call that finds the limiter full fails at once.
+func FailsafeLimiter() Contender {
+	return Contender{"failsafe-go's limiter", func(s Scenario) retryFunc {
+		return failsafeAround(s, adaptivelimiter.NewWithDefaults[any]())
+	}}
+}
+
+// failsafeWaiting is [FailsafeLimiter], but a call waits for room: for half of its time, if it has a deadline.
+func failsafeWaiting() Contender {
+	return Contender{"the same, waiting", func(s Scenario) retryFunc {
+		return failsafeAround(s, adaptivelimiter.NewBuilder[any]().WithMaxWaitTime(cmp.Or(s.Deadline/2, time.Hour)).Build())
+	}}
 }
 
 // Adaptive is [Ours] with the option of that name.
@@ -26,9 +48,9 @@ func Adaptive() Contender {
 // AWSAdaptive is the SDK's adaptive mode, in the SDK's own retry loop.
 func AWSAdaptive() Contender {
 	return Contender{"AWS adaptive mode", func(s Scenario) retryFunc {
-		loop := sdkLoop(awsretry.NewAdaptiveMode(func(o *awsretry.AdaptiveModeOptions) {
+		loop := s.timed(sdkLoop(awsretry.NewAdaptiveMode(func(o *awsretry.AdaptiveModeOptions) {
 			o.StandardOptions = append(o.StandardOptions, s.configureSDK)
-		}))
+		})))
 		return func(ctx context.Context, attempt func(context.Context) error) error {
 			return loop(slowContext{ctx}, attempt)
 		}

@@ -86,6 +86,7 @@ var (
 	Calls     = Figure{"calls", 0, count(everyCall)}
 	Successes = Figure{"successes", 0, count(succeeded)}
 	Lost      = Figure{"calls lost", 0, count(failed)}
+	LostShare = Figure{"calls lost, %", 0, func(r Result) float64 { return 100 * count(failed)(r) / float64(len(r.calls)) }}
 	Refused   = Figure{"lost with attempts left", 0, count(func(c call) bool { return c.refused })}
 
 	Requests      = Figure{"requests", 0, requests}

@@ -56,8 +56,7 @@ func (s Scenario) withMaxWait(d time.Duration) Scenario {
 }
 
 func (s Scenario) withMaxHold(d time.Duration) Scenario {
-	s.Retry = append([]func(*retry.StandardOptions){func(o *retry.StandardOptions) { o.MaxHold = d }}, s.Retry...)
-	return s
+	return s.withOption(func(o *retry.StandardOptions) { o.MaxHold = d })
 }
 
 // down answers 503 to everything.

@@ -4,12 +4,14 @@ package storm
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/retryquota/retryquota/internal/pause"
 	"github.com/retryquota/retryquota/ratelimit"
 	"github.com/retryquota/retryquota/retry"
 )
@@ -221,10 +223,19 @@ func (s *simulation) call(id callID, caller int) {
 }
 
 func (s *simulation) send(ctx context.Context, r request) error {
+	r.patience = pause.Left(ctx, time.Now())
 	s.mu.Lock()
 	s.result.sampleAt(r.now).Requests++
 	took, err := s.server(r)
 	s.mu.Unlock()
+	if done, ok := errors.AsType[unfinished](err); ok {
+		select {
+		case <-done:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 	if ended := sleep(ctx, took); ended != nil {
 		return ended
 	}
