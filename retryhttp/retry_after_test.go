@@ -19,7 +19,10 @@ func TestRetryAfter(t *testing.T) {
 		const invalid = -1
 		for value, want := range map[string]time.Duration{
 			"0": 0, "120": 2 * time.Minute, " 007 ": 7 * time.Second, "1.5": 1500 * time.Millisecond,
-			"99223372037": math.MaxInt64, "-1": invalid, "1e3": invalid, "1.2.3": invalid, "5m": invalid, ".": invalid,
+			"99223372037": math.MaxInt64, "-1": invalid, "1e3": invalid, "1.2.3": invalid, "5x": invalid, ".": invalid,
+			"5m": 5 * time.Minute, "-5m": invalid,
+
+			"946684809": 9 * time.Second, "946684809000": 9 * time.Second, "946684799": invalid,
 
 			"Sat, 01 Jan 2000 00:00:09 GMT":    9 * time.Second,
 			"Sat, 01 Jan 2000 00:00:09 UTC":    9 * time.Second,
@@ -69,6 +72,22 @@ var waitHeaders = []struct {
 	{"a Unix time in Retry-After-Ms", headers("Retry-After-Ms", "1800000005250"), 5250 * time.Millisecond},
 	{"a Unix time in milliseconds", headers("X-RateLimit-Reset", "1800000005250", "X-RateLimit-Remaining", "0"), 5250 * time.Millisecond},
 	{"a Unix time that has passed", headers("Retry-After", "1799999999"), 0},
+	{"the IETF's header", headers("RateLimit", `"reads";r=0;t=40`), 40 * time.Second},
+	{"the IETF's, with room", headers("RateLimit", `"reads";r=1;t=40`), 0},
+	{"the IETF's, with several limits", headers("RateLimit", `"day";r=9;t=50, "min"; t=20; r=0;pk=:YQ==:,"sec";r=0;t=1`), 20 * time.Second},
+	{"the IETF's, on two lines", http.Header{"Ratelimit": {`"day";r=9;t=50`, `"min";r=0;t=20`}}, 20 * time.Second},
+	{"the IETF's, without a reset", headers("RateLimit", `"min";r=0, "day";r=9;t=50`), 0},
+	{"an earlier draft", headers("RateLimit", "limit=10, remaining=0, reset=40"), 40 * time.Second},
+	{"an earlier draft, with room", headers("RateLimit", "limit=10, remaining=3, reset=40"), 0},
+	{"another spelling", headers("X-Rate-Limit-Reset", "1800000040", "X-Rate-Limit-Remaining", "0"), 40 * time.Second},
+	{"a reset that says it is a wait", headers("X-RateLimit-Reset-After", "1.5", "X-RateLimit-Remaining", "0"), 1500 * time.Millisecond},
+	{"a reset in milliseconds", headers("X-RateLimit-Reset-Ms", "1500", "X-RateLimit-Remaining", "0"), 1500 * time.Millisecond},
+	{"a duration, for the limit that is spent", headers(
+		"x-ratelimit-reset-tokens", "0m6.5s", "x-ratelimit-remaining-tokens", "0",
+		"x-ratelimit-reset-requests", "50s", "x-ratelimit-remaining-requests", "7"), 6500 * time.Millisecond},
+	{"the later of two in RFC 3339", headers(
+		"anthropic-ratelimit-tokens-reset", "2027-01-15T08:00:30Z", "anthropic-ratelimit-tokens-remaining", "0",
+		"anthropic-ratelimit-requests-reset", "2027-01-15T08:00:02Z", "anthropic-ratelimit-requests-remaining", "0"), 30 * time.Second},
 }
 
 func TestWaitHeaders(t *testing.T) {
@@ -104,7 +123,7 @@ func FuzzRetryAfter(f *testing.F) {
 	digits := regexp.MustCompile(`^[0-9]+$`)
 	f.Fuzz(func(t *testing.T, which uint8, value, other string) {
 		name := waitNames[int(which)%len(waitNames)]
-		h := headers(name, value, "Date", other, "RateLimit-Remaining", "0", "X-RateLimit-Remaining", "0")
+		h := headers(name, value, "Date", other, "RateLimit", "r="+other+";t="+value, "RateLimit-Remaining", "0", "X-RateLimit-Remaining", "0")
 		if got, ok := retryhttp.RetryAfter(h); got < 0 || !ok && got != 0 || ok && strings.HasPrefix(value, "-") {
 			t.Fatalf("%q: got %v, %v", h, got, ok)
 		}
@@ -112,6 +131,7 @@ func FuzzRetryAfter(f *testing.F) {
 			return
 		}
 		h.Set("Date", date)
+		h.Del("RateLimit")
 		got, ok := retryhttp.RetryAfter(h)
 		want := exactWait(value, strings.HasSuffix(name, "Ms"))
 		if ok != (want >= 0) || ok && (got-want).Abs() > time.Millisecond {

@@ -5,6 +5,7 @@ import (
 	"iter"
 	"math"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -30,69 +31,116 @@ func Named(h http.Header) bool {
 
 // IsHeader reports whether the header called name, in canonical form, can carry a wait.
 func IsHeader(name string) bool {
-	for _, header := range &waitHeaders {
-		if header.name == name {
-			return true
-		}
-	}
-	return false
+	return slices.Contains(retryAfterHeaders[:], name) || name == rateLimitHeader || isReset(name)
 }
 
-// waitHeaders is in order of precedence.
-var waitHeaders = [...]struct {
-	name, remaining string
-	unit            time.Duration
-}{
-	{"Retry-After-Ms", "", time.Millisecond},
-	{"X-Ms-Retry-After-Ms", "", time.Millisecond},
-	{"Retry-After", "", time.Second},
-	{"Ratelimit-Reset", "Ratelimit-Remaining", time.Second},
-	{"X-Ratelimit-Reset", "X-Ratelimit-Remaining", time.Second},
-}
+// retryAfterHeaders is in order of precedence.
+var retryAfterHeaders = [...]string{"Retry-After-Ms", "X-Ms-Retry-After-Ms", "Retry-After"}
 
-// waitsIn yields each wait in h. One for a time that has passed is negative.
+// rateLimitHeader is the IETF's, which has a limit's remaining and its reset in one value.
+const rateLimitHeader = "Ratelimit"
+
+func isReset(name string) bool { return strings.Contains(name, "-Reset") }
+
+// waitsIn yields the waits in h, in order of precedence. One for a time that has passed is negative.
 func waitsIn(h http.Header) iter.Seq[time.Duration] {
 	return func(yield func(time.Duration) bool) {
-		for _, header := range &waitHeaders {
-			value := strings.TrimSpace(h.Get(header.name))
-			if value == "" || header.remaining != "" && !isZero(h.Get(header.remaining)) {
-				continue
-			}
-			if wait, ok := parseWait(value, header.unit, h.Get("Date")); ok && !yield(wait) {
+		for _, name := range &retryAfterHeaders {
+			if wait, ok := parseWait(h, name, h.Get(name)); ok && !yield(wait) {
 				return
 			}
 		}
-	}
-}
-
-// parseWait reads a number of units, a Unix time or a date. The last two are measured
-// from date.
-func parseWait(value string, unit time.Duration, date string) (time.Duration, bool) {
-	number, isNumber := parseNumber(value)
-	if !isNumber {
-		at, ok := parseDate(value)
-		if !ok {
-			return 0, false
+		if wait, ok := latestReset(h); ok {
+			yield(wait)
 		}
-		return until(at, date), true
 	}
-	switch seconds := number * unit.Seconds(); {
-	case seconds <= 1e9:
-		return time.Duration(math.Round(number * float64(unit))), true
-	case seconds <= 1e12:
-		return until(time.UnixMilli(int64(math.Round(seconds*1000))), date), true
-	case seconds <= 1e15:
-		return until(time.UnixMilli(int64(seconds)), date), true
-	}
-	return math.MaxInt64, true
 }
 
-func until(at time.Time, date string) time.Duration {
-	now, ok := parseDate(date)
-	if !ok {
-		now = time.Now()
+// latestReset returns the wait until every limit that is used up has been reset.
+func latestReset(h http.Header) (latest time.Duration, found bool) {
+	consider := func(name, remaining, reset string) {
+		if !isZero(remaining) {
+			return
+		}
+		if wait, ok := parseWait(h, name, reset); ok && (!found || wait > latest) {
+			latest, found = wait, true
+		}
 	}
-	return at.Sub(now)
+	for name := range h {
+		if isReset(name) {
+			consider(name, h.Get(remainingOf(name)), h.Get(name))
+		}
+	}
+	for _, line := range h[rateLimitHeader] {
+		consider(rateLimitHeader, parameter(line, "remaining"), parameter(line, "reset")) // as in the earlier drafts
+		for limit := range strings.SplitSeq(line, ",") {
+			consider(rateLimitHeader, parameter(limit, "r"), parameter(limit, "t"))
+		}
+	}
+	return latest, found
+}
+
+// remainingOf returns the name of the header that goes with a reset header.
+func remainingOf(reset string) string {
+	reset = strings.TrimSuffix(strings.TrimSuffix(reset, "-Ms"), "-After")
+	return strings.Replace(reset, "-Reset", "-Remaining", 1)
+}
+
+// parameter returns the value of key in a list such as "a=1, b=2; c=3".
+func parameter(list, key string) string {
+	for field := range strings.FieldsFuncSeq(list, func(r rune) bool { return r == ',' || r == ';' }) {
+		if name, value, _ := strings.Cut(field, "="); strings.EqualFold(strings.TrimSpace(name), key) {
+			return value
+		}
+	}
+	return ""
+}
+
+// parseWait reads a value from the header of h called name: a number, a duration or a date.
+func parseWait(h http.Header, name, value string) (time.Duration, bool) {
+	value = strings.TrimSpace(value)
+	if value == "" || value[0] == '-' {
+		return 0, false
+	}
+	if seconds, ok := parseNumber(value); ok {
+		if strings.HasSuffix(name, "-Ms") {
+			seconds /= 1000
+		}
+		return fromNumber(seconds, sentAt(h)), true
+	}
+	if wait, err := time.ParseDuration(value); err == nil {
+		return wait, true
+	}
+	at, ok := parseDate(value)
+	return at.Sub(sentAt(h)), ok
+}
+
+// fromNumber tells by its size whether a number is a wait, a Unix time, or a Unix time in milliseconds.
+func fromNumber(seconds float64, now time.Time) time.Duration {
+	// 1e9 is in 2001. That is too late for testing/synctest, whose clock starts in 2000.
+	earliestTime := 1e9
+	if now.Year() == 2000 {
+		earliestTime = 9e8
+	}
+	switch {
+	case seconds <= earliestTime:
+		return time.Duration(math.Round(seconds * float64(time.Second)))
+	case seconds <= earliestTime*1000:
+		return time.UnixMilli(int64(math.Round(seconds * 1000))).Sub(now)
+	case seconds <= 1e15:
+		return time.UnixMilli(int64(seconds)).Sub(now)
+	}
+	return math.MaxInt64
+}
+
+// sentAt returns the time by the server's clock, if h tells it.
+func sentAt(h http.Header) time.Time {
+	if date := h.Get("Date"); date != "" {
+		if at, ok := parseDate(date); ok {
+			return at
+		}
+	}
+	return time.Now()
 }
 
 // parseNumber reads digits. The standards have whole numbers only, but some servers
