@@ -7,7 +7,9 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
 
 	"github.com/retryquota/retryquota/retry"
 )
@@ -16,14 +18,16 @@ import (
 // beneath it gave up, so that only the tier next to a fault retries. Such a call is one
 // under the handler's context, through any adapter; see [retry.Watch].
 //
-// It adds the trailer "grpc-retry-pushback-ms: -1", unless the handler has set that trailer
-// or has returned a RetryInfo of its own. Interceptors that are chained after this one count
-// as the handler.
+// It adds the trailer "grpc-retry-pushback-ms: -1" to an error that a client might retry:
+// Unavailable, ResourceExhausted, DeadlineExceeded, Aborted, Internal, Unknown, or any code with
+// a RetryInfo that the handler has passed on from a call beneath. It adds nothing if the handler
+// has set that trailer, or has returned a RetryInfo of its own. Interceptors that are chained
+// after this one count as the handler.
 func UnaryServerInterceptor() grpc.UnaryServerInterceptor {
 	return func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-		w := watch(ctx)
-		reply, err := handler(w, req)
-		if w.refusesRetry(err) {
+		ctx, w := watch(ctx)
+		reply, err := handler(ctx, req)
+		if w.refusesRetry(ctx, err) {
 			_ = grpc.SetTrailer(ctx, refusal()) // it fails only if the caller has gone
 		}
 		return reply, err
@@ -33,9 +37,9 @@ func UnaryServerInterceptor() grpc.UnaryServerInterceptor {
 // StreamServerInterceptor is [UnaryServerInterceptor] for streams.
 func StreamServerInterceptor() grpc.StreamServerInterceptor {
 	return func(srv any, ss grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-		w := watch(ss.Context())
-		err := handler(srv, &watchedStream{ss, w})
-		if w.refusesRetry(err) {
+		ctx, w := watch(ss.Context())
+		err := handler(srv, &watchedStream{ss, ctx})
+		if w.refusesRetry(ctx, err) {
 			ss.SetTrailer(refusal())
 		}
 		return err
@@ -51,25 +55,18 @@ type watchedStream struct {
 
 func (s *watchedStream) Context() context.Context { return s.ctx }
 
-// A watcher is a handler's context, which learns how the calls beneath it end.
+// A watcher learns how the calls beneath a handler end.
 type watcher struct {
-	context.Context
 	gaveUp   func() bool
 	received atomic.Pointer[time.Duration] // the wait in the latest RetryInfo that a call returned
 }
 
 type watcherKey struct{}
 
-func watch(ctx context.Context) *watcher {
+func watch(ctx context.Context) (context.Context, *watcher) {
 	ctx, gaveUp := retry.Watch(ctx)
-	return &watcher{Context: ctx, gaveUp: gaveUp}
-}
-
-func (w *watcher) Value(key any) any {
-	if key == (watcherKey{}) {
-		return w
-	}
-	return w.Context.Value(key)
+	w := &watcher{gaveUp: gaveUp}
+	return context.WithValue(ctx, watcherKey{}, w), w
 }
 
 // noteRetryInfo tells the watcher above ctx, if there is one, of a RetryInfo in a call's error.
@@ -82,22 +79,32 @@ func noteRetryInfo(ctx context.Context, err error) {
 }
 
 // refusesRetry reports whether the caller is to be told not to retry, when the handler has returned err.
-func (w *watcher) refusesRetry(err error) bool {
-	return err != nil && w.gaveUp() && !w.hasOwnPushback() && !w.hasOwnRetryInfo(err)
+func (w *watcher) refusesRetry(ctx context.Context, err error) bool {
+	if err == nil || !w.gaveUp() || hasOwnPushback(ctx) {
+		return false
+	}
+	if wait, ok := retryInfoWait(statusIn(err)); ok {
+		return w.passedOn(err, wait)
+	}
+	switch status.Code(err) {
+	case codes.Unavailable, codes.ResourceExhausted, codes.DeadlineExceeded, codes.Aborted, codes.Internal, codes.Unknown:
+		return true // retry policies list these
+	default:
+		return false
+	}
 }
 
 // hasOwnPushback asks grpc-go's stream for its trailers. A wrapper that recorded them instead
 // would break grpc.SetSendCompressor, which needs that very stream in the context.
-func (w *watcher) hasOwnPushback() bool {
-	stream, ok := grpc.ServerTransportStreamFromContext(w).(interface{ Trailer() metadata.MD })
+func hasOwnPushback(ctx context.Context) bool {
+	stream, ok := grpc.ServerTransportStreamFromContext(ctx).(interface{ Trailer() metadata.MD })
 	return ok && len(stream.Trailer()[pushbackKey]) > 0
 }
 
-// hasOwnRetryInfo does not count a RetryInfo that the handler has only passed on, in the error
-// of a call beneath it or in a copy of that error's status.
-func (w *watcher) hasOwnRetryInfo(err error) bool {
-	wait, ok := retryInfoWait(statusIn(err))
-	received := w.received.Load()
+// passedOn reports whether the wait in err's RetryInfo is not the handler's own: err is that of
+// a call beneath it, or a copy of that error's status.
+func (w *watcher) passedOn(err error, wait time.Duration) bool {
 	var stop *retry.Error
-	return ok && !errors.As(err, &stop) && (received == nil || *received != wait)
+	received := w.received.Load()
+	return errors.As(err, &stop) || received != nil && *received == wait
 }

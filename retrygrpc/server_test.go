@@ -28,7 +28,8 @@ func handling(handle func(context.Context) error) *service {
 func TestServersSignal(t *testing.T) {
 	beneath := func(s *service) client { return dial(t, listen(t, s), quick()...) }
 	down, busy := beneath(failing(errUnavailable)), beneath(failing(withRetryInfo(codes.ResourceExhausted, 0)))
-	refusing := beneath(failing(status.Error(codes.Internal, ""), "-1"))
+	refusing := beneath(failing(errUnavailable, "-1"))
+	notYet := beneath(failing(withRetryInfo(codes.NotFound, 0)))
 	giveUp := func(ctx context.Context) error { return down.unary(ctx, retrygrpc.Repeatable()) }
 	refusal := []string{"-1"}
 
@@ -62,9 +63,12 @@ func TestServersSignal(t *testing.T) {
 		}, refusal},
 		"forwards a RetryInfo from Do": {func(ctx context.Context) error {
 			_, err := retry.Do(ctx, retry.NewStandard(), func(context.Context) (int, error) {
-				return 0, retry.After(withRetryInfo(codes.Unavailable, time.Hour), time.Hour)
+				return 0, retry.After(withRetryInfo(codes.Unavailable, time.Millisecond), time.Millisecond)
 			})
 			return err
+		}, refusal},
+		"forwards a RetryInfo with a code that is otherwise not retried": {func(ctx context.Context) error {
+			return notYet.unary(ctx, retrygrpc.Repeatable())
 		}, refusal},
 		"replaces a RetryInfo": {func(ctx context.Context) error {
 			_ = busy.unary(ctx, retrygrpc.Repeatable())
@@ -87,6 +91,24 @@ func TestServersSignal(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestSignalIsOnlyForCodesThatClientsRetry(t *testing.T) {
+	down := dial(t, listen(t, failing(errUnavailable)), quick(func(o *retry.StandardOptions) { o.RetryCost = 0 })...)
+	retried := []codes.Code{codes.Unavailable, codes.ResourceExhausted, codes.DeadlineExceeded, codes.Aborted, codes.Internal, codes.Unknown}
+	bothKinds(t, func(t *testing.T, call caller) {
+		c := dial(t, listen(t, &service{handle: func(ctx context.Context, n int, _ func(string)) error {
+			_ = down.unary(ctx, retrygrpc.Repeatable())
+			return status.Error(codes.Code(n), "")
+		}}, watching...))
+		for code := codes.Canceled; code <= codes.Unauthenticated; code++ {
+			var trailer metadata.MD
+			err := call(c, t.Context(), grpc.Trailer(&trailer))
+			if signaled := trailer[pushbackKey] != nil; status.Code(err) != code || signaled != slices.Contains(retried, code) {
+				t.Errorf("%v: the trailer is %v: %v", code, trailer, err)
+			}
+		}
+	})
 }
 
 func TestStockClientObeys(t *testing.T) {
