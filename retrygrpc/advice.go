@@ -2,8 +2,10 @@ package retrygrpc
 
 import (
 	"errors"
+	"io"
 	"maps"
 	"strconv"
+	"strings"
 	"time"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
@@ -20,12 +22,17 @@ const pushbackKey = "grpc-retry-pushback-ms"
 // Classify sorts the errors of gRPC calls, for a retryer that is used with [retry.Do]:
 //
 //   - [retry.Throttle]: ResourceExhausted that names a wait.
-//   - [retry.Transient]: Unavailable, and any other code that names a wait.
+//   - [retry.Transient]: Unavailable, any other code that names a wait, and grpc-go's own errors
+//     for a stream that was reset or ended without a status.
 //   - [retry.Fatal]: the rest, whatever their text says.
 //
 // Errors without a gRPC status, marked ones, and those of a loop that has given up get
 // [retry.Classify]'s answer. A class cannot carry the server's wait: the interceptors
-// wait at least that long, and Do backs off as usual.
+// wait at least that long, and Do backs off as usual. Nor does Do see trailers.
+//
+// Use a connection without the interceptors, since a call at which they have stopped is not retried
+// again. When Do gives up, status.Code is the last attempt's, and the status's message is the whole
+// error's text.
 func Classify(err error) retry.Class {
 	if !goesByStatus(err) {
 		return retry.Classify(err)
@@ -45,6 +52,7 @@ type advice struct {
 	wait       time.Duration
 	hasWait    bool
 	pushedBack bool // the wait is from the trailer, and not from a RetryInfo
+	cutOff     bool // the stream ended without the server's status
 }
 
 func adviceOf(err error) advice {
@@ -54,7 +62,19 @@ func adviceOf(err error) advice {
 		return advice{code: st.Code(), wait: p.wait, hasWait: true, pushedBack: true}
 	}
 	wait, ok := retryInfoWait(st)
-	return advice{code: st.Code(), wait: wait, hasWait: ok}
+	return advice{code: st.Code(), wait: wait, hasWait: ok, cutOff: isCutOff(st)}
+}
+
+// isCutOff reports whether st is what grpc-go makes up for a stream that is reset or ends too
+// soon, as when a proxy loses its server. Only the text tells that from a server's own status.
+func isCutOff(st *status.Status) bool {
+	if st.Code() != codes.Internal && st.Code() != codes.Canceled {
+		return false
+	}
+	text := st.Message()
+	return strings.HasPrefix(text, "stream terminated by RST_STREAM") ||
+		text == "server closed the stream without sending trailers" ||
+		text == io.ErrUnexpectedEOF.Error() // within a message
 }
 
 func retryInfoWait(st *status.Status) (time.Duration, bool) {
@@ -70,7 +90,7 @@ func (a advice) class() retry.Class {
 	switch {
 	case a.hasWait && a.code == codes.ResourceExhausted:
 		return retry.Throttle
-	case a.hasWait, a.code == codes.Unavailable:
+	case a.hasWait, a.cutOff, a.code == codes.Unavailable:
 		return retry.Transient
 	}
 	return retry.Fatal

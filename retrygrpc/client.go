@@ -40,6 +40,7 @@ func UnaryClientInterceptor(r *retry.Standard, optFns ...func(*Options)) grpc.Un
 	return func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoker grpc.UnaryInvoker, opts ...grpc.CallOption) error {
 		var rpc rpc
 		rpc.begin(ctx, c, method, opts)
+		defer rpc.call.Abandon() // after a panic
 		var last *report
 		for rpc.wait() {
 			if last != nil {
@@ -60,16 +61,20 @@ func UnaryClientInterceptor(r *retry.Standard, optFns ...func(*Options)) grpc.Un
 
 // StreamClientInterceptor retries streams under r, which must not be nil.
 //
-// A server stream is retried until the caller has its first message or its headers, so
-// nothing is delivered twice. AttemptTimeout limits the opening and the wait for either of
-// those, and not the rest of the stream. Of client and two-way streams, only the opening is
-// retried and limited.
+// A server stream is retried until Recv or Header sees the server's headers, which come no
+// later than its first message. It is then a success for the quota, and any error that follows
+// reaches the caller. AttemptTimeout limits the opening, and then that wait for the headers.
+// Of client and two-way streams, only the opening is retried and limited.
+//
+// A stream counts towards MaxInFlight only until it is open. As with grpc-go alone, read it
+// until it returns an error, or cancel its context.
 func StreamClientInterceptor(r *retry.Standard, optFns ...func(*Options)) grpc.StreamClientInterceptor {
 	c := newClient(r, optFns)
 	return func(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, streamer grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
-		s := &stream{desc: desc, cc: cc, streamer: streamer}
-		s.rpc.begin(ctx, c, method, opts)
-		if err := s.start(); err != nil {
+		s := &stream{desc: desc, cc: cc, streamer: streamer, turn: make(chan struct{}, 1)}
+		s.ctx, s.cancel = context.WithCancel(ctx)
+		s.rpc.begin(s.ctx, c, method, opts)
+		if err := s.guarded(func() error { return s.inTurn(s.open) }); err != nil {
 			return nil, err
 		}
 		return s, nil

@@ -287,7 +287,9 @@ func TestMetadataIsTheLastAttempts(t *testing.T) {
 				if in, _ := metadata.FromIncomingContext(ctx); !slices.Equal(in["grpc-previous-rpc-attempts"], want) || !slices.Equal(in["user"], []string{"ann"}) {
 					t.Errorf("request %d has %v", n, in)
 				}
-				_ = grpc.SetHeader(ctx, metadata.Pairs("header", strconv.Itoa(n)))
+				if n == 3 || isUnary(ctx) { // they would commit a stream
+					_ = grpc.SetHeader(ctx, metadata.Pairs("header", strconv.Itoa(n)))
+				}
 				_ = grpc.SetTrailer(ctx, metadata.Pairs("trailer", strconv.Itoa(n)))
 				code := codes.Unavailable
 				if n == 3 {
@@ -316,7 +318,9 @@ func TestLastAttemptWithoutConnectionLeavesNoMetadata(t *testing.T) {
 	bothKinds(t, func(t *testing.T, call caller) {
 		l := must(net.Listen("tcp", "127.0.0.1:0"))
 		server := serveOn(t, l, &service{handle: func(ctx context.Context, _ int, _ func(string)) error {
-			_ = grpc.SetHeader(ctx, metadata.Pairs("header", "stale"))
+			if isUnary(ctx) {
+				_ = grpc.SetHeader(ctx, metadata.Pairs("header", "stale"))
+			}
 			_ = grpc.SetTrailer(ctx, metadata.Pairs("trailer", "stale"))
 			return errUnavailable
 		}})

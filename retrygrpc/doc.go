@@ -7,14 +7,22 @@
 // # What is retried
 //
 // A call to any method is retried if it failed with Unavailable or by AttemptTimeout before
-// it had a connection, or with ResourceExhausted and a wait in the trailer
-// grpc-retry-pushback-ms.
+// it had a connection. It is also retried after ResourceExhausted with a wait in the trailer
+// grpc-retry-pushback-ms, unless the server sent headers first. A RetryInfo detail does not show
+// that the server did nothing, since a handler can do its work and then return another service's.
 //
 // A call to an idempotent method (see [Options] and [Repeatable]) is also retried after any
-// other Unavailable or AttemptTimeout, and after any error that names a wait in that trailer
-// or in a RetryInfo detail. ResourceExhausted with a wait is a [retry.Throttle].
+// other Unavailable or AttemptTimeout, after a stream that was reset or ended without a status,
+// and after any error that names a wait in that trailer or in a RetryInfo. The trailer overrules
+// the detail. ResourceExhausted with a wait is a [retry.Throttle].
 //
 // A pushback that is negative or malformed means that the server wants no retry.
+//
+// To retry other codes, set the retryer's Classify, and fall back on [Classify]. It is asked about
+// every failure but a throttle. What it calls a Throttle or a Conflict is retried for any method,
+// unless the server sent headers, or a RetryInfo and no pushback.
+//
+// The server gets grpc-previous-rpc-attempts with each retry.
 //
 // # What the caller gets
 //
@@ -25,4 +33,10 @@
 // A wait in grpc-retry-pushback-ms moves from the trailers to the error, which then has a
 // method RetryAfter() time.Duration. A handler that copied it to its own trailers would tell
 // its caller that it had done nothing.
+//
+// # Beside grpc-go's own settings
+//
+// A timeout in the service config is beneath the interceptors. It limits each attempt, not the
+// call, and an attempt that reaches it is not retried: use AttemptTimeout and the context instead.
+// With grpc.WaitForReady, an attempt waits for a connection until one of those two ends it.
 package retrygrpc

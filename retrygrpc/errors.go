@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/retryquota/retryquota/retry"
@@ -42,12 +43,15 @@ func (e *attemptError) RetryAfter() time.Duration { return e.wait }
 func (e *attemptError) Is(target error) bool      { return target == e.contextErr }
 func (e *attemptError) Timeout() bool             { return errors.Is(e.contextErr, context.DeadlineExceeded) }
 
-// forRetryer translates the error of an attempt that ran under ctx.
-func forRetryer(ctx context.Context, err error) error {
+// forRetryer translates the error of an attempt that ran under ctx, and ended with trailer.
+func forRetryer(ctx context.Context, err error, trailer metadata.MD) error {
 	if !goesByStatus(err) {
 		return err // another interceptor's, which the retryer classes as usual
 	}
 	advice := adviceOf(err)
+	if len(trailer) > 0 {
+		advice.cutOff = false // a handler has passed on the error of a call of its own
+	}
 	e := &attemptError{statusError: statusError{err}, wait: advice.wait}
 	if advice.code == codes.Canceled || advice.code == codes.DeadlineExceeded {
 		e.contextErr = contextErr(ctx)

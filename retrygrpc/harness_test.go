@@ -75,6 +75,12 @@ func (s *service) StreamingInputCall(ss pb.TestService_StreamingInputCallServer)
 	return s.serve(ss.Context(), nil, func(*response) error { return ss.SendAndClose(new(pb.StreamingInputCallResponse)) })
 }
 
+// isUnary reports whether ctx is that of a unary call's handler.
+func isUnary(ctx context.Context) bool {
+	method, _ := grpc.Method(ctx)
+	return method == pb.TestService_UnaryCall_FullMethodName
+}
+
 func body(text string) *pb.Payload { return &pb.Payload{Body: []byte(text)} }
 
 // failing is a service that always returns err, with the given values of the pushback trailer.

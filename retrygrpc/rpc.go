@@ -57,7 +57,7 @@ func (r *rpc) decide(attemptCtx context.Context, rep *report, err error) bool {
 	if err != nil {
 		err = withPushback(err, rep.trailer)
 		replay = r.replay(rep, err)
-		err = forRetryer(attemptCtx, err)
+		err = forRetryer(attemptCtx, err, rep.trailer)
 	}
 	again, final := r.call.Decide(err, replay)
 	if final != nil {
@@ -70,6 +70,9 @@ func (r *rpc) decide(attemptCtx context.Context, rep *report, err error) bool {
 func (r *rpc) replay(rep *report, err error) retry.Replay {
 	if r.repeatable || rep.unsent() || r.client.idempotent(r.method) {
 		return retry.ReplaySafe
+	}
+	if rep.mayHaveHadHeaders() {
+		return retry.ReplayNever // they commit a call, as in gRPC's proposal A6
 	}
 	if advice := adviceOf(err); advice.hasWait && !advice.pushedBack {
 		// The handler may have done its work, and then returned another service's RetryInfo.
@@ -108,6 +111,13 @@ func (rep *report) finish(error) { rep.finished = true }
 // proof only if grpc-go finished the attempt: an interceptor may have dropped the options.
 func (rep *report) unsent() bool {
 	return rep.finished && rep.peer.Addr == nil && rep.trailer == nil
+}
+
+// mayHaveHadHeaders reports whether the attempt had a connection, and did not end with what the
+// protocol calls Trailers-Only. That is the one answer whose trailers have the content type.
+// Asking grpc-go for the headers instead would have it copy those of every success.
+func (rep *report) mayHaveHadHeaders() bool {
+	return rep.trailer != nil && rep.trailer["content-type"] == nil
 }
 
 // attemptOptions returns the call options for an attempt that is to fill in rep.

@@ -6,7 +6,6 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/retryquota/retryquota/retry"
 )
@@ -71,11 +70,14 @@ func (a *attempt) recv(m any) error {
 	return a.recvErr
 }
 
-// awaitHeader returns nil when the headers have come, and otherwise how the attempt ended.
-func (a *attempt) awaitHeader() error {
+// awaitHeader returns a nil error when the headers have come, and otherwise how the attempt ended.
+//
+// Only RecvMsg tells why there are no headers. grpc-go has no message then, but a stream that
+// an interceptor has made up may have one, which is received into m.
+func (a *attempt) awaitHeader(m any) (received bool, err error) {
 	if header, err := a.stream.Header(); header != nil || err != nil {
-		return err
+		return false, err
 	}
-	// Only RecvMsg tells why there are none. No message can come without headers.
-	return a.recv(new(emptypb.Empty))
+	err = a.recv(m)
+	return err == nil, err
 }

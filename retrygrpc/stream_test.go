@@ -44,7 +44,7 @@ func sending(err error, messages ...string) func(context.Context, int, func(stri
 	}
 }
 
-func TestServerStreamIsRetriedUntilItsFirstMessage(t *testing.T) {
+func TestServerStreamIsRetriedUntilItIsAnswered(t *testing.T) {
 	s := afterFailures(1, sending(errUnavailable, "a", "b"))
 	req := &request{Payload: body("original")}
 	stream := must(dial(t, listen(t, s), quick()...).StreamingOutputCall(t.Context(), req, retrygrpc.Repeatable()))
