@@ -26,7 +26,7 @@ func (c Class) Retryable() bool { return c == Transient || c == Throttle || c ==
 // Of returns the class of err, judged by err and all that it wraps.
 func Of(err error) Class {
 	var t traits
-	t.collect(err, covered{})
+	t.read(err)
 	return t.afterProgress(t.class(err))
 }
 
@@ -36,7 +36,7 @@ type Facts struct {
 	Hint  time.Duration
 	Stop  error // an inner loop's *retry.Error, unless a mark or Progress wraps it
 
-	GaveUp   bool // an inner loop gave up: ours, the AWS SDK's, or a quota
+	GaveUp   bool // an inner loop gave up: ours, an SDK's, or a quota
 	Marked   bool // Mark, After or a method RetryableError fixed the class
 	Progress bool
 	Refused  bool // the server said not to retry
@@ -47,12 +47,12 @@ type Facts struct {
 // Examine classes err, and collects what else a retryer needs to know of it. custom is the user's
 // Classify, or nil for [Of].
 func Examine(err error, custom func(error) Class) Facts {
-	var t traits
-	t.collect(err, covered{})
+	t := traits{wantsHint: true}
+	t.read(err)
 	f := Facts{
 		Hint: t.hint, Stop: t.stop, GaveUp: t.stop != nil || t.gaveUp,
 		Marked: t.mark != nil, Progress: t.progress && t.stop == nil, Refused: t.refused,
-		Answer: t.answer(err),
+		Answer: t.answer(),
 	}
 	if custom == nil || t.mark != nil || t.stop != nil || err == nil {
 		f.Class = t.class(err)
@@ -60,7 +60,7 @@ func Examine(err error, custom func(error) Class) Facts {
 		f.Class = class
 	}
 	f.Class = t.afterProgress(f.Class)
-	f.Marked = f.Marked || f.Class == Fatal && t.retryable != nil && !t.retryable.RetryableError()
+	f.Marked = f.Marked || f.Class == Fatal && t.retryable.said && !t.retryable.yes
 	f.Rejected = (f.Class == Throttle || f.Class == Conflict) && (t.mark == nil || !t.mark.guessed)
 	return f
 }
@@ -75,18 +75,19 @@ func (t *traits) afterProgress(class Class) Class {
 
 // class gives the class of err, whose traits t holds. The first rule that applies decides.
 func (t *traits) class(err error) Class {
+	defer func() { _ = recover() }() // an error whose methods panic is Fatal
 	switch {
 	case t.stop != nil:
 		return Fatal
 	case t.mark != nil && t.mark.class.Retryable():
 		return t.mark.class
-	case t.mark != nil, err == nil, t.gaveUp, t.canceled != nil && t.canceled.CanceledError():
+	case t.mark != nil, err == nil, t.gaveUp, t.visited == maxVisits, t.canceled != nil && t.canceled.CanceledError():
 		return Fatal
-	case t.sql != nil && t.sql.SQLState() != "" && t.retryable == nil:
-		return classOfSQLState(t.sql.SQLState())
-	case t.retryable != nil && t.retryable.RetryableError():
+	case t.database.known && !t.retryable.said:
+		return t.database.class
+	case t.retryable.yes:
 		return max(t.serviceClass(), Transient)
-	case t.retryable != nil, t.network.hopeless:
+	case t.retryable.said, t.network.hopeless:
 		return Fatal
 	}
 	if class := t.serviceClass(); class != Fatal {
@@ -101,21 +102,24 @@ func (t *traits) class(err error) Class {
 
 // serviceClass is the class that the service's own answer calls for.
 func (t *traits) serviceClass() Class {
-	class := Fatal
-	if t.code != nil {
-		class = classOfCode(t.code.ErrorCode())
+	class := t.statusClass
+	switch {
+	case t.status == 0:
+		class = t.rpc.class
+	case t.api != nil && !t.sdkRetriesStatus():
+		class = Fatal
 	}
-	if t.status != nil {
-		switch t.status.HTTPStatusCode() {
-		case http.StatusInternalServerError, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
-			class = max(class, Transient)
-		case http.StatusTooManyRequests:
-			if _, generic := t.api.(*smithy.GenericAPIError); generic || t.api == nil {
-				class = Throttle
-			}
-		}
+	if t.code != nil {
+		class = max(class, classOfCode(t.code.ErrorCode()))
 	}
 	return class
+}
+
+// sdkRetriesStatus reports whether the AWS SDK, which retries fewer statuses, goes by that of t.api.
+func (t *traits) sdkRetriesStatus() bool {
+	_, unmodeled := t.api.(*smithy.GenericAPIError)
+	return t.status == http.StatusTooManyRequests && unmodeled ||
+		t.status >= http.StatusInternalServerError && t.status <= http.StatusGatewayTimeout
 }
 
 func classOfCode(code string) Class {

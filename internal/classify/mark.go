@@ -1,9 +1,6 @@
 package classify
 
-import (
-	"errors"
-	"time"
-)
+import "time"
 
 // Mark returns err with its class fixed. Nil stays nil.
 func Mark(err error, c Class) error {
@@ -73,6 +70,8 @@ func (Stop) stopped() {}
 
 // IsTimeout reports whether the first error in err's tree with a method Timeout says true.
 func IsTimeout(err error) bool {
-	var t timeoutError
-	return errors.As(err, &t) && t.Timeout()
+	defer func() { _ = recover() }() // a nil pointer is no timeout
+	var t traits
+	t.collect(err, covered{}) // which, unlike errors.As, gets out of a cycle
+	return t.visited < maxVisits && t.timeout != nil && t.timeout.Timeout()
 }

@@ -71,31 +71,6 @@ func (n *network) notePlain(err error, onConnection bool) {
 	case io.EOF, io.ErrClosedPipe:
 		n.broke = n.broke || onConnection
 	}
-	if status := tokenEndpointStatus(err); status != 0 {
-		passing := slices.Contains(passingStatuses[:], status)
-		n.broke, n.hopeless = n.broke || passing, n.hopeless || !passing
-	}
-}
-
-// passingStatuses are the answers of a token endpoint that are worth a retry.
-var passingStatuses = [...]int{
-	http.StatusRequestTimeout, http.StatusTooManyRequests, http.StatusInternalServerError,
-	http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout,
-}
-
-// tokenEndpointStatus returns the status in a *RetrieveError of golang.org/x/oauth2, or 0 for
-// any other error. It goes by names, since this module does not import that one.
-func tokenEndpointStatus(err error) int {
-	v := reflect.Indirect(reflect.ValueOf(err))
-	if v.Kind() != reflect.Struct || v.Type().Name() != "RetrieveError" {
-		return 0
-	}
-	if field, ok := v.Type().FieldByName("Response"); ok && len(field.Index) == 1 {
-		if resp, _ := v.Field(field.Index[0]).Interface().(*http.Response); resp != nil {
-			return resp.StatusCode
-		}
-	}
-	return 0
 }
 
 // faultByType reports whether the types and methods in the tree show a fault that may pass.
@@ -130,7 +105,7 @@ func (t *traits) cause() error {
 //
 // An answer that blames the request is not read, since it may quote anything.
 func (t *traits) faultByText(err error) bool {
-	if t.status != nil && t.status.HTTPStatusCode()/100 == 4 {
+	if t.status/100 == 4 || t.rpc.answer == BlamesRequest {
 		return false
 	}
 	broke := saysBroken(err.Error())
@@ -138,7 +113,7 @@ func (t *traits) faultByText(err error) bool {
 		text := cause.Error() // which a wrapper may have left out of its own
 		broke = saysBroken(text) || t.url != nil && (strings.Contains(text, "connection refused") || isProxyFault(text))
 	}
-	return broke && !blamesRequest(grpcCode(err))
+	return broke
 }
 
 func saysBroken(text string) bool {
@@ -148,9 +123,10 @@ func saysBroken(text string) bool {
 	if _, complaint, found := strings.Cut(text, "transport connection broken: malformed "); found {
 		return cutOff.MatchString(complaint)
 	}
-	if _, status, found := strings.Cut(text, "oauth2: cannot fetch token: "); found &&
-		slices.ContainsFunc(passingStatuses[:], func(code int) bool { return strings.HasPrefix(status, strconv.Itoa(code)) }) {
-		return true
+	if _, rest, found := strings.Cut(text, "oauth2: cannot fetch token: "); found {
+		if status, _ := strconv.Atoi(rest[:min(3, len(rest))]); OfStatus(status) != Fatal {
+			return true
+		}
 	}
 	return slices.ContainsFunc(brokenPhrases[:], func(phrase string) bool { return strings.Contains(text, phrase) })
 }

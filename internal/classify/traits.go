@@ -7,69 +7,91 @@ import (
 	"net"
 	"net/url"
 	"reflect"
-	"strings"
 	"time"
 
 	"github.com/aws/smithy-go"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/retryquota/retryquota"
 )
 
 type (
-	retryableError  interface{ RetryableError() bool }
-	canceledError   interface{ CanceledError() bool }
-	connectionError interface{ ConnectionError() bool }
-	temporaryError  interface{ Temporary() bool }
-	timeoutError    interface{ Timeout() bool }
-	statusError     interface{ HTTPStatusCode() int }
-	codedError      interface{ ErrorCode() string }
-	hintedError     interface{ RetryAfter() time.Duration }
-	refusedError    interface{ RetryRefused() bool }
-	sqlStateError   interface{ SQLState() string }
-	stopError       interface{ stopped() }
+	retryableError      interface{ RetryableError() bool }
+	canceledError       interface{ CanceledError() bool }
+	connectionError     interface{ ConnectionError() bool }
+	temporaryError      interface{ Temporary() bool }
+	timeoutError        interface{ Timeout() bool }
+	statusError         interface{ HTTPStatusCode() int }
+	codedError          interface{ ErrorCode() string }
+	hintedError         interface{ RetryAfter() time.Duration }
+	refusedError        interface{ RetryRefused() bool }
+	smithyResponseError interface{ HTTPResponse() *smithyhttp.Response }
+	stopError           interface{ stopped() }
 )
 
 // traits is all that a retryer wants to know of an error. A field of an error type
 // holds what errors.As would find, but one walk fills them all, without allocating.
 type traits struct {
+	wantsHint bool // set before the walk; headers are slow to search
+
 	// Only the outermost mark, stop or hint counts.
 	mark *marked
 	stop error
 	hint time.Duration // the longest, if joined errors have one each
 
-	sql        sqlStateError
-	retryable  retryableError
+	retryable  retryability
 	canceled   canceledError
 	connection connectionError
 	temporary  temporaryError
 	timeout    timeoutError
-	status     statusError
 	code       codedError
 	api        smithy.APIError
 	dns        *net.DNSError
 	op         *net.OpError
 	url        *url.Error
 
+	status        int   // of HTTP; 0 if there is none
+	statusClass   Class // what the status and its headers call for
+	rpc, database verdict
+
+	visited                   int
 	network                   network
 	progress, refused, gaveUp bool
 }
 
+// retryability is the result of a method RetryableError.
+type retryability struct{ said, yes bool }
+
 // covered says what wraps the error being visited.
 type covered struct{ byMark, byStop, byProgress, byHint, byConnection bool }
 
+// maxVisits ends the walk of a tree that has a cycle.
+const maxVisits = 100_000
+
+// read fills t from err. A method that panics, as those of a nil pointer do, ends the walk.
+func (t *traits) read(err error) {
+	defer func() { _ = recover() }()
+	t.collect(err, covered{})
+}
+
 // collect walks err's tree in the order that errors.As does.
 func (t *traits) collect(err error, above covered) {
-	for err != nil {
+	for err != nil && t.visited < maxVisits {
+		t.visited++
 		// One switch rules out many methods for the price of one type assertion.
 		switch err.(type) {
 		case retryableError, canceledError, connectionError, temporaryError, timeoutError, hintedError, refusedError, stopError:
 			above = t.noteType(err, above)
 			above = t.noteAdvice(err, above)
-			t.noteAnswer(err)
-		case statusError, codedError, sqlStateError:
-			t.noteAnswer(err)
+			t.noteAnswer(err, above)
+		case *smithy.OperationError: // only a wrapper
+		case statusError, codedError:
+			t.noteAnswer(err, above)
 		default:
-			t.notePlain(err, above)
+			if reflect.TypeOf(err) != wrapErrorType { // so is this
+				t.noteAnswer(err, above)
+				t.notePlain(err, above)
+			}
 		}
 		switch e := err.(type) {
 		case interface{ Unwrap() error }:
@@ -117,8 +139,8 @@ func (t *traits) noteType(err error, above covered) covered {
 
 // noteAdvice notes what err says about retrying it.
 func (t *traits) noteAdvice(err error, above covered) covered {
-	if e, ok := err.(retryableError); ok && t.retryable == nil {
-		t.retryable = e
+	if e, ok := err.(retryableError); ok && !t.retryable.said {
+		t.retryable = retryability{said: true, yes: e.RetryableError()}
 	}
 	if e, ok := err.(canceledError); ok && t.canceled == nil {
 		t.canceled = e
@@ -142,28 +164,39 @@ func (t *traits) noteAdvice(err error, above covered) covered {
 }
 
 // noteAnswer notes what err holds of a service's answer.
-func (t *traits) noteAnswer(err error) {
-	if e, ok := err.(statusError); ok && t.status == nil {
-		t.status = e
+func (t *traits) noteAnswer(err error, above covered) {
+	if e, ok := err.(codedError); ok && t.code == nil {
+		t.code = e
 	}
-	if e, ok := err.(sqlStateError); ok && t.sql == nil {
-		t.sql = e
+	api, isAPI := err.(smithy.APIError)
+	if _, isResponse := err.(smithyResponseError); !isAPI && !isResponse {
+		t.noteShape(err, shapeOf(err), above)
+		return
 	}
-	if e, ok := err.(codedError); ok {
-		if t.code == nil {
-			t.code = e
-		}
-		if e, ok := err.(smithy.APIError); ok && t.api == nil {
-			t.api = e
-		}
+	// The AWS SDK's errors say everything by their methods.
+	if t.api == nil {
+		t.api = api
+	}
+	if e, ok := err.(statusError); ok && t.status == 0 {
+		t.status = e.HTTPStatusCode()
+		t.statusClass = OfStatus(t.status)
+	}
+}
+
+// noteShape notes what err, whose type has shape s, holds of a service's answer.
+func (t *traits) noteShape(err error, s *shape, above covered) {
+	t.gaveUp = t.gaveUp || s.isSDKGiveUp
+	t.noteReply(err, s, above)
+	if !t.rpc.known && (s.hasGRPCStatus || s.hasRPCCode) {
+		t.noteRPC(err, s, above)
+	}
+	if !t.database.known && s.driver != nil {
+		t.database = s.driver(err)
 	}
 }
 
 // notePlain notes an error that has none of the methods that a retryer looks for.
 func (t *traits) notePlain(err error, above covered) {
-	if reflect.TypeOf(err) == wrapErrorType { // the usual wrapper; type names are slow to look up
-		return
-	}
 	switch e := err.(type) {
 	case interface{ As(any) bool }:
 		// Multi-error packages show a member only this way.
@@ -173,22 +206,7 @@ func (t *traits) notePlain(err error, above covered) {
 		}
 	default:
 		t.network.notePlain(err, above.byConnection)
-		t.gaveUp = t.gaveUp || IsSDKGiveUp(err)
 	}
 }
 
 var wrapErrorType = reflect.TypeOf(fmt.Errorf("%w", io.EOF))
-
-// IsSDKGiveUp knows the AWS SDK's errors by name: they have no distinctive method, and this
-// module does not import the SDK.
-func IsSDKGiveUp(err error) bool {
-	t := reflect.TypeOf(err)
-	switch t.String() {
-	case "*retry.MaxAttemptsError":
-		t = t.Elem()
-	case "ratelimit.QuotaExceededError":
-	default:
-		return false
-	}
-	return strings.HasPrefix(t.PkgPath(), "github.com/aws/aws-sdk-go-v2/aws/")
-}

@@ -1,0 +1,103 @@
+package classify
+
+import (
+	"reflect"
+	"strings"
+)
+
+// driverOf returns the func that judges errors of the named type, or nil if that is not one of
+// the database drivers' that this package knows.
+func driverOf(named reflect.Type) func(error) verdict {
+	implements := func(methods reflect.Type) bool { return reflect.PointerTo(named).Implements(methods) }
+	switch name := named.PkgPath() + "." + named.Name(); {
+	case implements(reflect.TypeFor[sqlStateError]()): // pgx, lib/pq
+		return func(err error) verdict {
+			if e, ok := err.(sqlStateError); ok && e.SQLState() != "" {
+				return ofSQLState(e.SQLState())
+			}
+			return verdict{}
+		}
+	case implements(reflect.TypeFor[interface{ RedisError() }]()): // go-redis
+		return func(err error) verdict { return ofRedis(err.Error()) }
+	case name == "github.com/go-sql-driver/mysql.MySQLError":
+		number, state := findField(named, is[uint16], "Number"), findField(named, is[[5]byte], "SQLState")
+		return func(err error) verdict { return ofMySQL(valueOf[uint16](number, err), valueOf[[5]byte](state, err)) }
+	case name == "github.com/mattn/go-sqlite3.Error":
+		code, extended := findField(named, isInt, "Code"), findField(named, isInt, "ExtendedCode")
+		return func(err error) verdict { return ofSQLite(max(intOf(code, err), intOf(extended, err))) }
+	case name == "modernc.org/sqlite.Error" && implements(reflect.TypeFor[sqliteError]()):
+		return func(err error) verdict { return ofSQLite(err.(sqliteError).Code()) }
+	}
+	return nil
+}
+
+type (
+	sqlStateError interface{ SQLState() string }
+	sqliteError   interface{ Code() int }
+)
+
+// ofSQLState goes by PostgreSQL's table of error codes.
+func ofSQLState(state string) verdict {
+	switch state {
+	case "40001", "40P01": // a serialization failure, a deadlock
+		return conflict
+	case "53300", "57P01", "57P02", "57P03": // too many connections; shutting down, crashed, starting up
+		return passing
+	case "40003": // the server does not know whether the statement completed
+		return serverFault
+	case "57014": // canceled, which is how lib/pq reports an ended context
+		return unanswered
+	}
+	switch state[:min(2, len(state))] {
+	case "08": // the connection failed
+		return passing
+	case "53", "57", "58", "XX": // the server's resources, operator, system and internals
+		return serverFault
+	}
+	return badRequest
+}
+
+func ofMySQL(number uint16, state [5]byte) verdict {
+	switch number {
+	case 1205, 1213: // a wait for a lock timed out, a deadlock
+		return conflict
+	case 1040, 1053, 1927: // too many connections, shutting down, the connection was killed
+		return passing
+	}
+	switch string(state[:2]) {
+	case "21", "22", "23", "42": // a count of rows or columns, the data, a constraint, the statement
+		return badRequest
+	}
+	return serverFault // most of the rest share one SQLSTATE, which says nothing
+}
+
+// ofSQLite takes an extended result code, whose low byte is the primary one.
+func ofSQLite(code int) verdict {
+	const generic, busy, interrupted, constraint, lockedInSharedCache = 1, 5, 9, 19, 262
+	switch primary := code & 0xff; {
+	case primary == busy, code == lockedInSharedCache:
+		return conflict
+	case primary == generic, primary == constraint:
+		return badRequest
+	case primary == interrupted: // by an ended context
+		return unanswered
+	}
+	return serverFault
+}
+
+// ofRedis goes by the first word of a reply, which is its code.
+func ofRedis(text string) verdict {
+	switch code, _, _ := strings.Cut(text, " "); code {
+	case "LOADING", "READONLY", "MASTERDOWN", "CLUSTERDOWN", "TRYAGAIN", "NOREPLICAS", "UNBLOCKED", "BUSY":
+		return passing
+	case "OOM", "MISCONF":
+		return serverFault
+	}
+	switch {
+	case strings.HasPrefix(text, "ERR max number of clients"):
+		return passing
+	case text == "redis: transaction failed": // a key changed under WATCH
+		return conflict
+	}
+	return badRequest
+}

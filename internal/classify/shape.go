@@ -1,0 +1,147 @@
+package classify
+
+import (
+	"fmt"
+	"net/http"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+// A shape says where one type of error keeps what a retryer wants to know. It lets this module read
+// the errors of packages that it does not import.
+type shape struct {
+	response, status, header, wait field
+	meta                           field // connect's headers, to be read only through its method Meta
+
+	hasGRPCStatus bool // a method GRPCStatus, as in grpc-go
+	hasRPCCode    bool // a method Code that gives a gRPC code, as in connect and etcd
+	isSDKGiveUp   bool
+
+	driver func(error) verdict // nil unless the type is a database driver's
+}
+
+var shapes sync.Map // from reflect.Type to *shape, since looking up names is slow
+
+func shapeOf(err error) *shape {
+	t := reflect.TypeOf(err)
+	s, ok := shapes.Load(t)
+	if !ok {
+		s, _ = shapes.LoadOrStore(t, newShape(t))
+	}
+	return s.(*shape)
+}
+
+func newShape(t reflect.Type) *shape {
+	named := indirect(t)
+	s := &shape{
+		status: firstOf(findField(t, isInt, "StatusCode"), findField(t, isInt, "ErrStatus", "Code")),
+		header: findField(t, is[http.Header], "Header"),
+		meta:   findField(t, is[http.Header], "meta"),
+		wait: firstOf(
+			findField(t, isInt, "ErrStatus", "Details", "RetryAfterSeconds"),
+			// go-github makes these two without headers, when it knows that a limit is used up.
+			findField(t, is[*time.Duration], "RetryAfter"), findField(t, is[time.Time], "Rate", "Reset", "Time"),
+		),
+		driver: driverOf(named),
+
+		// These have no distinctive method or field.
+		isSDKGiveUp: strings.HasPrefix(named.PkgPath(), "github.com/aws/aws-sdk-go-v2/aws/") &&
+			(named.Name() == "MaxAttemptsError" || named.Name() == "QuotaExceededError"),
+	}
+	if s.status == nil && s.header != nil { // alone, a Code could be anything
+		s.status = findField(t, isInt, "Code")
+	}
+	if named.Kind() == reflect.Struct {
+		for _, f := range reflect.VisibleFields(named) {
+			if s.response == nil && f.IsExported() && is[*http.Response](f.Type) {
+				s.response = f.Index
+			}
+		}
+	}
+
+	// A method's name must be a constant here, or the linker keeps every method of the program.
+	_, s.hasGRPCStatus = t.MethodByName("GRPCStatus")
+	if code, ok := t.MethodByName("Code"); ok && code.Type.NumOut() == 1 {
+		result := code.Type.Out(0)
+		s.hasRPCCode = result.Name() == "Code" && result.Kind() == reflect.Uint32 && result.Implements(reflect.TypeFor[fmt.Stringer]())
+	}
+	return s
+}
+
+// A field is the path to a field, through structs and pointers to them. It is nil if
+// there is no such field.
+type field []int
+
+// findField follows names from t, to a field whose type fits.
+func findField(t reflect.Type, fits func(reflect.Type) bool, names ...string) field {
+	var path field
+	for _, name := range names {
+		if t = indirect(t); t.Kind() != reflect.Struct {
+			return nil
+		}
+		f, ok := t.FieldByName(name)
+		if !ok {
+			return nil
+		}
+		path, t = append(path, f.Index...), f.Type
+	}
+	if !fits(t) {
+		return nil
+	}
+	return path
+}
+
+// in returns f's value in err. That is the zero Value if f is nil, or a pointer on the way is.
+func (f field) in(err error) reflect.Value {
+	if f == nil {
+		return reflect.Value{}
+	}
+	v := reflect.ValueOf(err)
+	for _, i := range f {
+		if v = reflect.Indirect(v); !v.IsValid() {
+			break
+		}
+		v = v.Field(i)
+	}
+	return v
+}
+
+// valueOf returns f's value in err, or the zero T if it has none of that type.
+func valueOf[T any](f field, err error) (value T) {
+	if v := f.in(err); v.IsValid() {
+		value, _ = reflect.TypeAssert[T](v)
+	}
+	return value
+}
+
+// intOf is valueOf for an integer of any size.
+func intOf(f field, err error) int {
+	if v := f.in(err); v.CanInt() {
+		return int(v.Int())
+	}
+	return 0
+}
+
+func indirect(t reflect.Type) reflect.Type {
+	if t.Kind() == reflect.Pointer {
+		return t.Elem()
+	}
+	return t
+}
+
+func is[T any](t reflect.Type) bool { return t == reflect.TypeFor[T]() }
+func isInt(t reflect.Type) bool     { return reflect.Zero(t).CanInt() }
+
+// firstOf returns the first of fields that exists.
+func firstOf(fields ...field) field {
+	if i := slices.IndexFunc(fields, func(f field) bool { return f != nil }); i >= 0 {
+		return fields[i]
+	}
+	return nil
+}
+
+// IsSDKGiveUp reports whether err itself is one of the AWS SDK's errors for giving up.
+func IsSDKGiveUp(err error) bool { return err != nil && shapeOf(err).isSDKGiveUp }
