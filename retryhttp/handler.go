@@ -14,10 +14,13 @@ import (
 // "X-Should-Retry: false". The header is not added if next has itself set that header, or a wait
 // that [RetryAfter] reads. Values that next only copies from a response at which a [Transport]
 // gave up do not count as its own. Nothing else changes.
+//
+// An httputil.ReverseProxy needs Handler around it and a [Transport] beneath. A wait that it
+// forwards then stays in the response, and a forwarded "X-Should-Retry: true" becomes "false".
 func Handler(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		watcher := watch(r.Context())
-		watched := r.WithContext(watcher)
+		ctx, watcher := watch(r.Context())
+		watched := r.WithContext(ctx)
 		defer copyBack(r, watched)
 		next.ServeHTTP(newWatchingWriter(w, watcher), watched)
 	})

@@ -12,9 +12,8 @@ import (
 // maxAdvice bounds what a watcher remembers, since a handler may run for days.
 const maxAdvice = 256
 
-// A watcher is a handler's context, which learns how the calls beneath it end.
+// A watcher learns how the calls beneath a handler end.
 type watcher struct {
-	context.Context
 	gaveUp func() bool
 
 	mu       sync.Mutex
@@ -42,16 +41,10 @@ func adviceIn(h http.Header) []advice {
 
 type watcherKey struct{}
 
-func watch(ctx context.Context) *watcher {
+func watch(ctx context.Context) (context.Context, *watcher) {
 	ctx, gaveUp := retry.Watch(ctx)
-	return &watcher{Context: ctx, gaveUp: gaveUp}
-}
-
-func (w *watcher) Value(key any) any {
-	if key == (watcherKey{}) {
-		return w
-	}
-	return w.Context.Value(key)
+	w := &watcher{gaveUp: gaveUp}
+	return context.WithValue(ctx, watcherKey{}, w), w
 }
 
 // noteAdvice tells the watcher above ctx, if there is one, of the headers at which a call stopped.
