@@ -16,10 +16,11 @@ import (
 // One is a reconnect backoff that lets r ride out a server's restart. By default grpc-go dials
 // a lost server again after 1 s and then after about 2.6 s, and fails every call in between,
 // which is longer than r holds a retry. Here it waits 100 ms plus about a fifth of the time
-// that the server has been away. A later grpc.WithConnectParams overrides that.
+// that the server has been away, up to 2 min. A later grpc.WithConnectParams overrides that.
 //
 // The other is grpc.WithDisableRetry, so that a retry policy in the service config does not
-// multiply r's attempts.
+// multiply r's attempts; add it yourself if you install the interceptors by hand. grpc-go still
+// resends a call that it knows the server has not seen.
 func DialOptions(r *retry.Standard, optFns ...func(*Options)) []grpc.DialOption {
 	reconnect := backoff.DefaultConfig
 	reconnect.BaseDelay, reconnect.Multiplier = 100*time.Millisecond, 1.2

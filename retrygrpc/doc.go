@@ -22,13 +22,16 @@
 // every failure but a throttle. What it calls a Throttle or a Conflict is retried for any method,
 // unless the server sent headers, or a RetryInfo and no pushback.
 //
+// The server's wait is the least that a retry waits; a longer backoff still applies. A wait above
+// MaxHint, or past the deadline, ends the call at once with the server's status.
+//
 // The server gets grpc-previous-rpc-attempts with each retry.
 //
 // # What the caller gets
 //
 // The status, headers, trailers and peer are those of the last attempt, except that an ended
-// context gives Canceled or DeadlineExceeded. If retries stopped, errors.As finds a
-// [*retry.Error]. A grpc.OnFinish callback runs once, with the call's error.
+// context gives Canceled or DeadlineExceeded, and AttemptTimeout gives the latter. If retries
+// stopped, errors.As finds a [*retry.Error]. A grpc.OnFinish callback runs once, with the call's error.
 //
 // A wait in grpc-retry-pushback-ms moves from the trailers to the error, which then has a
 // method RetryAfter() time.Duration. A handler that copied it to its own trailers would tell

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
+	grpchealth "google.golang.org/grpc/health"
 	health "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
 
@@ -49,7 +50,7 @@ func unavailableFor(requests int32) *healthServer {
 }
 
 // start serves s on loopback, and returns the address.
-func start(server *grpc.Server, s *healthServer) string {
+func start(server *grpc.Server, s health.HealthServer) string {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		log.Fatal(err)
@@ -141,6 +142,23 @@ func ExampleClassify() {
 	resp, err := retry.Do(ctx, r, func(ctx context.Context) (*health.HealthCheckResponse, error) {
 		return client.Check(ctx, req)
 	})
+	fmt.Println(resp.GetStatus(), err)
+	// Output: SERVING <nil>
+}
+
+// Each attempt goes to the next replica that reports itself healthy. The target's name must
+// resolve to all of them, and the program must import google.golang.org/grpc/health.
+func Example_replicas() {
+	server := grpc.NewServer()
+	defer server.Stop()
+	target := start(server, grpchealth.NewServer())
+
+	opts := append(retrygrpc.DialOptions(retry.NewStandard()), grpc.WithDefaultServiceConfig(
+		`{"loadBalancingConfig": [{"round_robin": {}}], "healthCheckConfig": {"serviceName": ""}}`))
+	conn := connect(target, opts...)
+	defer conn.Close()
+
+	resp, err := health.NewHealthClient(conn).Check(context.Background(), &health.HealthCheckRequest{})
 	fmt.Println(resp.GetStatus(), err)
 	// Output: SERVING <nil>
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/retryquota/retryquota/retrygrpc"
 )
 
-var compare = flag.Bool("compare", false, "run restarts with other clients too, and log what each loses")
+var compare = flag.Bool("compare", false, "run restarts and sick replicas with other clients too, and log what each loses")
 
 // restart sends 500 calls a second, not idempotent, while the server is stopped gracefully
 // and started again. The calls go on for after. It returns how many were made and how many failed.
