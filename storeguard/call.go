@@ -3,7 +3,7 @@ package storeguard
 import (
 	"context"
 	"fmt"
-	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -16,8 +16,7 @@ type Options struct {
 	Insist bool
 
 	// Cooperative promises that fn returns when its context or [Call.Caller] ends. It
-	// then runs on the caller's goroutine, unless it probes a shard that is down. Otherwise
-	// it runs on a goroutine of its own.
+	// then needs no goroutine of its own, unless it probes a shard that is down.
 	Cooperative bool
 }
 
@@ -31,7 +30,8 @@ func Do[T any](ctx context.Context, g *Guard, o Options, fn func(context.Context
 	if c == nil {
 		return none, errDown
 	}
-	c.start(ctx, o.Cooperative && !c.probe)
+	c.caller, c.cooperative = ctx, o.Cooperative && !c.probe
+	c.ctx, c.cancel = context.WithCancel(context.WithValue(context.WithoutCancel(ctx), callKey{}, c))
 	var result T
 	call := func() (err error) {
 		result, err = fn(c.ctx)
@@ -39,45 +39,13 @@ func Do[T any](ctx context.Context, g *Guard, o Options, fn func(context.Context
 	}
 	if c.cooperative {
 		c.run(call)
-		if c.left {
-			return none, ctx.Err()
-		}
-		<-c.ctx.Done() // the timer may be recording a timeout just now
 	} else {
 		go c.run(call)
-		var tooLong <-chan time.Time
-		if c.callerPatience > 0 {
-			tooLong = time.After(c.callerPatience)
-		}
-		select {
-		case <-c.ctx.Done():
-		case <-tooLong:
-			return none, errDown
-		case <-ctx.Done():
-			return none, ctx.Err()
-		}
 	}
-	if c.err != nil {
-		return none, c.err
+	if err := c.wait(); err != nil {
+		return none, err
 	}
 	return result, nil
-}
-
-// run calls fn, and ends the call with its error.
-func (c *Call) run(fn func() error) {
-	var err error
-	defer func() {
-		if p := recover(); p != nil {
-			err = fmt.Errorf("the store panicked: %v", p)
-		}
-		if c.probe {
-			c.guard.endProbe(c.shard)
-		}
-		if !c.left {
-			c.end(err)
-		}
-	}()
-	err = fn()
 }
 
 // A Call is one call of [Do], as a store that queues its calls sees it.
@@ -87,22 +55,16 @@ type Call struct {
 	phase        uint64
 	errorsBefore int
 	probe        bool
+	cooperative  bool
 	began        time.Time
 	patience     time.Duration // the timeout, and time to connect
 
-	callerPatience time.Duration // for a probe, how long Do waits for it
-
 	caller, ctx context.Context
 	cancel      context.CancelFunc
-	cooperative bool
-	left        bool // Leave was called, and records the outcome if there is one
+	outcome     func() error // as given to Leave
 
-	mu    sync.Mutex
-	timer *time.Timer
-	heard func() time.Time
-	ended bool
-
-	err error // the outcome, set before ctx ends
+	ended atomic.Bool
+	err   error // set before ctx ends
 }
 
 type callKey struct{}
@@ -116,16 +78,6 @@ func CallOf(ctx context.Context) *Call {
 	return &Call{caller: ctx}
 }
 
-func (c *Call) start(caller context.Context, cooperative bool) {
-	c.caller, c.cooperative = caller, cooperative
-	c.ctx, c.cancel = context.WithCancel(context.WithValue(context.WithoutCancel(caller), callKey{}, c))
-	if c.patience > 0 {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.timer = time.AfterFunc(c.patience, c.expire)
-	}
-}
-
 // Caller returns the context that was passed to [Do]. When it ends, call [Call.Leave].
 func (c *Call) Caller() context.Context { return c.caller }
 
@@ -137,66 +89,74 @@ func (c *Call) Deadline() (_ time.Time, ok bool) {
 	return due, c.cooperative && c.patience > 0 && (!limited || deadline.After(due))
 }
 
-// Queued says that the call waits in a queue. The timeout then runs from the time that
-// heard returns, which is when the store last answered this call or one ahead of it.
-func (c *Call) Queued(heard func() time.Time) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.heard = heard
-}
-
 // Leave returns the error for a call whose caller has gone. Pass nil if the call was never
 // sent. Otherwise pass a func that waits for the store's answer, or for the end of fn's
 // context. The Guard runs that in the background, to learn whether the store is healthy.
 func (c *Call) Leave(outcome func() error) error {
-	c.left = true
-	switch {
-	case c.guard == nil:
-	case outcome != nil:
-		go func() { c.end(outcome()) }()
-	default:
-		c.stop()
+	c.outcome = outcome
+	if outcome == nil {
+		c.ended.Store(true)
 	}
 	return c.caller.Err()
 }
 
-// expire times the call out, unless the store is working through a queue.
-func (c *Call) expire() {
-	c.mu.Lock()
-	heard := c.heard
-	c.mu.Unlock()
-	if heard == nil {
-		heard = func() time.Time { return c.guard.lastAnswerAhead(c) }
+// run calls fn, and ends the call with its error unless that has timed out.
+func (c *Call) run(fn func() error) {
+	stop := func() bool { return false }
+	if c.patience > 0 {
+		stop = time.AfterFunc(c.patience, c.expire).Stop
 	}
-	silence := time.Since(heard())
-	if silence >= c.patience {
-		c.end(fmt.Errorf("%w within %v", errTimeout, c.patience.Round(time.Millisecond)))
+	var err error
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("the store panicked: %v", p)
+		}
+		if c.probe {
+			c.shard.probes.Add(-1)
+		}
+		if c.outcome != nil {
+			go func() { c.end(err, c.outcome()); stop() }()
+			return
+		}
+		c.end(err, err)
+		stop()
+	}()
+	err = fn()
+}
+
+// wait returns the call's error, or the reason for which its caller waits no longer.
+func (c *Call) wait() error {
+	var tooLong <-chan time.Time
+	if c.probe && c.patience > 0 {
+		tooLong = time.After(c.patience)
+	}
+	select {
+	case <-c.ctx.Done():
+	case <-tooLong:
+		return errDown
+	case <-c.caller.Done():
+		if c.ctx.Err() == nil { // an answer that is already here has been counted
+			return c.caller.Err()
+		}
+	}
+	return c.err
+}
+
+// expire times the call out, or looks again when the Guard gives it longer.
+func (c *Call) expire() {
+	if left := c.guard.timeLeft(c); left > 0 && !c.ended.Load() {
+		time.AfterFunc(left, c.expire)
 		return
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !c.ended {
-		c.timer.Reset(c.patience - silence)
-	}
+	err := fmt.Errorf("no answer within %v", time.Since(c.began).Round(time.Millisecond))
+	c.end(err, err)
 }
 
-// stop stops the timer, and reports whether the call had not ended before.
-func (c *Call) stop() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.timer != nil {
-		c.timer.Stop()
-	}
-	first := !c.ended
-	c.ended = true
-	return first
-}
-
-// end records err as the outcome, unless the call has one already.
-func (c *Call) end(err error) {
-	if c.stop() {
+// end gives err to the caller, and the store's outcome to the Guard. Only the first time counts.
+func (c *Call) end(err, outcome error) {
+	if !c.ended.Swap(true) {
 		c.err = err
-		c.guard.record(c.ctx, c, err)
+		c.guard.record(c, outcome)
 		c.cancel()
 	}
 }

@@ -5,11 +5,11 @@ package storeguard
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"log/slog"
 	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -17,6 +17,7 @@ import (
 const ProbeInterval = time.Second
 
 const (
+	maxTimeouts     = 5           // no call lasts longer than so many timeouts
 	maxErrors       = 3           // so many in a row take a shard down, as one timeout does
 	maxProbes       = 16          // bounds the calls left behind in a shard that never returns
 	foreignInterval = time.Minute // the least time between warnings about foreign data
@@ -26,8 +27,7 @@ var (
 	// ErrForeignData is a fault of one key, not of the store.
 	ErrForeignData = errors.New("the key holds someone else's data")
 
-	errDown    = errors.New("the store is down")
-	errTimeout = errors.New("no answer")
+	errDown = errors.New("the store is down")
 )
 
 // A Guard times out calls to one store. For each of the store's shards, it logs when that
@@ -43,23 +43,20 @@ type Guard struct {
 }
 
 type shard struct {
-	name string
+	name   string
+	probes atomic.Int32 // still running
 
 	// phase counts the changes between up (even) and down (odd). The outcome of a call
 	// that began in an earlier phase is ignored.
 	phase  uint64
-	probes int // still running
 	errors int // in a row
 
 	warned  bool // its failure has been logged, and its return has not
 	foreign bool // the last answer was about foreign data
 
-	lastError, nextProbe, nextForeign time.Time
+	lastAnswer, lastError, nextProbe, nextForeign time.Time
 
-	roundTrip time.Duration // the quickest answer since it was last down
-
-	// The latest answer to a call that had waited long, which is a sign of a queue.
-	slowBegan, slowAnswered time.Time
+	roundTrip time.Duration // the quickest answer since it was last down, and at most half of the timeout
 }
 
 func (s *shard) down() bool { return s.phase%2 == 1 }
@@ -68,11 +65,22 @@ func (s *shard) down() bool { return s.phase%2 == 1 }
 // is not above zero. A nil logger means slog.Default().
 //
 // Any call may have to connect first, so it also gets eight times the shard's quickest round
-// trip, up to four times timeout. Until a round trip has been measured, it gets that maximum.
-// So does a probe of a shard that is down, though its caller waits only as long as usual.
+// trip. No call waits longer than [Guard.MaxWait]. It waits that long if no round trip has been
+// measured yet, or if the shard keeps answering other calls.
 func New(timeout time.Duration, logger *slog.Logger) *Guard {
-	const longest = math.MaxInt64 / 5 // with the time to connect, this still fits a Duration
+	const longest = math.MaxInt64 / maxTimeouts
 	return &Guard{timeout: min(max(timeout, 0), longest), logger: cmp.Or(logger, slog.Default()), shards: map[string]*shard{}}
+}
+
+// MaxWait returns the longest that a call waits, which is five timeouts, or 0 for no limit.
+func (g *Guard) MaxWait() time.Duration { return maxTimeouts * g.timeout }
+
+// Down reports whether only probes are let through to the shard.
+func (g *Guard) Down(shard string) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	s := g.shards[shard]
+	return s != nil && s.down()
 }
 
 // Failing reports whether the latest call to the shard failed, or found foreign data.
@@ -90,56 +98,40 @@ func (g *Guard) admit(o Options) *Call {
 	defer g.mu.Unlock()
 	s := g.shards[o.Shard]
 	if s == nil {
-		s = &shard{name: o.Shard, roundTrip: g.longestRoundTrip()}
+		s = &shard{name: o.Shard, roundTrip: g.timeout / 2}
 		g.shards[o.Shard] = s
 	}
 	probe := s.down() && !o.Insist
-	if probe && (now.Before(s.nextProbe) || s.probes == maxProbes) {
-		return nil
-	}
-	c := &Call{guard: g, shard: s, phase: s.phase, errorsBefore: s.errors, probe: probe, began: now, patience: g.patience(s.roundTrip)}
 	if probe {
+		if now.Before(s.nextProbe) || s.probes.Load() == maxProbes {
+			return nil
+		}
 		s.nextProbe = now.Add(ProbeInterval)
-		s.probes++
-		// The shard may have moved further away. If its old round trip limited the probes
-		// too, none would ever be answered. So a probe goes on after its caller has given up.
-		c.callerPatience, c.patience = c.patience, g.patience(g.longestRoundTrip())
+		s.probes.Add(1)
 	}
-	return c
+	return &Call{guard: g, shard: s, phase: s.phase, errorsBefore: s.errors, probe: probe, began: now, patience: g.timeout + 8*s.roundTrip}
 }
 
-// patience is the timeout, plus the time to connect to a shard that has the given round trip.
-func (g *Guard) patience(roundTrip time.Duration) time.Duration { return g.timeout + 8*roundTrip }
-
-// longestRoundTrip is what a shard's round trip is taken for, until it has shown a shorter one.
-func (g *Guard) longestRoundTrip() time.Duration { return g.timeout / 2 }
-
-func (g *Guard) endProbe(s *shard) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	s.probes--
-}
-
-// lastAnswerAhead returns when the shard last answered a slow call that began before c, or
-// about then. Such calls are finite, so they cannot put c's timeout off for ever.
-func (g *Guard) lastAnswerAhead(c *Call) time.Time {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if c.shard.slowBegan.Sub(c.began) < g.timeout/2 {
-		return c.shard.slowAnswered
+// timeLeft returns how much longer a call may last once its patience has run out.
+func (g *Guard) timeLeft(c *Call) time.Duration {
+	left := g.MaxWait() - time.Since(c.began)
+	if c.probe { // it outlasts its caller, or a shard that has moved further away would never answer one
+		return left
 	}
-	return time.Time{}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return min(left, c.patience-time.Since(c.shard.lastAnswer))
 }
 
 // record updates c's shard with c's outcome, and logs what has changed.
-func (g *Guard) record(ctx context.Context, c *Call, err error) {
+func (g *Guard) record(c *Call, err error) {
 	s, now, foreign := c.shard, time.Now(), errors.Is(err, ErrForeignData)
 	var warn, back, warnForeign bool
 	g.mu.Lock()
 	switch {
 	case c.phase != s.phase:
 	case err != nil && !foreign:
-		warn = s.failed(c, now, errors.Is(err, errTimeout))
+		warn = s.failed(c, now)
 	default:
 		back = s.answered(c, now)
 		s.foreign, warnForeign = foreign, foreign && !now.Before(s.nextForeign)
@@ -150,24 +142,24 @@ func (g *Guard) record(ctx context.Context, c *Call, err error) {
 	g.mu.Unlock()
 
 	if warn {
-		g.loggerOf(s).WarnContext(ctx, "retryquota: the store is failing; using this process's fallback", "error", err.Error())
+		c.log(slog.LevelWarn, "the store is failing; using this process's fallback", "error", err.Error())
 	}
 	if back {
-		g.loggerOf(s).InfoContext(ctx, "retryquota: the store is back")
+		c.log(slog.LevelInfo, "the store is back")
 	}
 	if warnForeign {
-		g.loggerOf(s).WarnContext(ctx, "retryquota: leaving a key alone; using this process's fallback for it", "error", err.Error())
+		c.log(slog.LevelWarn, "leaving a key alone; using this process's fallback for it", "error", err.Error())
 	}
 }
 
-func (g *Guard) loggerOf(s *shard) *slog.Logger {
-	if s.name == "" {
-		return g.logger
+func (c *Call) log(level slog.Level, message string, args ...any) {
+	if c.shard.name != "" {
+		args = append(args, "shard", c.shard.name)
 	}
-	return g.logger.With("shard", s.name)
+	c.guard.logger.Log(c.ctx, level, "retryquota: "+message, args...)
 }
 
-func (s *shard) failed(c *Call, now time.Time, timedOut bool) (warn bool) {
+func (s *shard) failed(c *Call, now time.Time) (warn bool) {
 	// Calls that were under way together may have shared one connection, so their errors
 	// count as one.
 	if c.errorsBefore >= s.errors {
@@ -177,7 +169,7 @@ func (s *shard) failed(c *Call, now time.Time, timedOut bool) (warn bool) {
 	if !c.probe { // a probe set the time of the next one when it began, and may fail long after that
 		s.nextProbe = now.Add(ProbeInterval)
 	}
-	if timedOut || s.errors >= maxErrors {
+	if timedOut := c.patience > 0 && now.Sub(c.began) >= c.patience; timedOut || s.errors >= maxErrors {
 		s.phase |= 1
 	}
 	warn, s.warned = !s.warned, true
@@ -185,19 +177,13 @@ func (s *shard) failed(c *Call, now time.Time, timedOut bool) (warn bool) {
 }
 
 func (s *shard) answered(c *Call, now time.Time) (back bool) {
-	if s.down() {
-		s.roundTrip = c.guard.longestRoundTrip()
-	}
-	took := now.Sub(c.began)
-	s.errors, s.roundTrip = 0, min(s.roundTrip, took)
-	if took >= c.guard.timeout/2 {
-		s.slowBegan, s.slowAnswered = c.began, now
-	}
 	// A shard that mixes errors with answers is not back yet, or the log would flood.
 	back = s.warned && (s.down() || now.Sub(s.lastError) >= ProbeInterval)
 	s.warned = s.warned && !back
 	if s.down() {
 		s.phase++
+		s.roundTrip = c.guard.timeout / 2
 	}
+	s.errors, s.lastAnswer, s.roundTrip = 0, now, min(s.roundTrip, now.Sub(c.began))
 	return back
 }

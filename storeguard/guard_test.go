@@ -255,3 +255,61 @@ func TestProbesThatHangStayASecondApart(t *testing.T) {
 		}
 	})
 }
+
+func TestBusyStoreIsWaitedForUpToFiveTimeouts(t *testing.T) {
+	for _, tt := range []struct {
+		reason                string
+		busyFor, answer, want time.Duration
+	}{
+		{"a queue that moves is no outage", never, 4 * timeout, 4 * timeout},
+		{"but it does not excuse any wait", never, never, 5 * timeout},
+		{"and silence counts from the last answer", 2 * timeout, never, 3 * timeout},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, timeout)
+			r.up("")
+			var others sync.WaitGroup
+			others.Go(func() {
+				for d := time.Duration(0); d < min(tt.busyFor, 6*timeout); d += timeout / 2 {
+					_, _ = r.call(storeguard.Options{}, timeout/2, nil)
+				}
+			})
+			waited, err := r.call(storeguard.Options{}, tt.answer, nil)
+			if failed := tt.answer == never; waited != tt.want || (err != nil) != failed || r.Down("") != failed {
+				t.Errorf("%s: %v after %v", tt.reason, err, waited)
+			}
+			others.Wait()
+		})
+	}
+}
+
+// A client that honours Call.Deadline fails at the same moment as the Guard's timer.
+func TestClientsOwnTimeoutIsATimeout(t *testing.T) {
+	for range 20 {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, timeout)
+			_, _ = storeguard.Do(t.Context(), r.Guard, storeguard.Options{Cooperative: true}, func(ctx context.Context) (int, error) {
+				deadline, _ := storeguard.CallOf(ctx).Deadline()
+				time.Sleep(time.Until(deadline))
+				return 0, errBroken
+			})
+			if !r.Down("") {
+				t.Error("the store is still up")
+			}
+		})
+	}
+}
+
+func TestLateAnswerIsNotGivenToACallerWhoLeft(t *testing.T) {
+	r := newRig(t, time.Hour)
+	caller, cancel := context.WithCancel(t.Context())
+	cancel()
+	for i := range 5000 {
+		_, err := storeguard.Do(caller, r.Guard, storeguard.Options{Cooperative: i%2 == 0}, func(ctx context.Context) (int, error) {
+			return 0, storeguard.CallOf(ctx).Leave(func() error { return nil })
+		})
+		if !errors.Is(err, context.Canceled) {
+			t.Fatalf("got %v", err)
+		}
+	}
+}

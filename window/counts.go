@@ -63,8 +63,7 @@ func (c *Counts) take(s shape, limit, cost uint64, now int64) Decision {
 	}
 	count := c.total
 	if s.weighted {
-		hi, lo := bits.Mul64(sum(c.past()), uint64(s.width-max(into, 0)))
-		faded, _ := bits.Div64(hi, lo, uint64(s.width))
+		faded := share(sum(c.past()), uint64(s.width-max(into, 0)), uint64(s.width))
 		count = saturate.Add(c.current(), faded)
 	}
 	if cost > limit || count > limit-cost {
@@ -100,6 +99,13 @@ func sum(counts []uint64) (total uint64) {
 		total = saturate.Add(total, n)
 	}
 	return total
+}
+
+// share returns n × part / whole, rounded down. part is at most whole.
+func share(n, part, whole uint64) uint64 {
+	hi, lo := bits.Mul64(n, part)
+	quotient, _ := bits.Div64(hi, lo, whole)
+	return quotient
 }
 
 // roomAt returns when the count will have sunk to most, from the start of the newest

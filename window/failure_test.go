@@ -155,11 +155,11 @@ func TestFallbackForgetsAnOutagesKeys(t *testing.T) {
 
 func TestContentionIsNoFailure(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		// The last caller queues for 5 s, twenty times the timeout.
+		// The last caller queues for 1 s, four times the timeout.
 		one := make(chan struct{}, 1)
 		f, l := newFaulty(t, 600, func(window.Request) error {
 			one <- struct{}{}
-			time.Sleep(5 * time.Millisecond)
+			time.Sleep(time.Millisecond)
 			<-one
 			return nil
 		})
@@ -202,10 +202,21 @@ func TestSlowAnswersDoNotExcuseAHang(t *testing.T) {
 			time.Sleep(30 * time.Millisecond)
 		}
 		start := time.Now()
-		if d, _ := l.Allow(t.Context(), "stuck", 1); !d.Degraded || time.Since(start) > 1500*time.Millisecond {
+		if d, _ := l.Allow(t.Context(), "stuck", 1); !d.Degraded || time.Since(start) > 1250*time.Millisecond {
 			t.Errorf("got %+v after %v", d, time.Since(start))
 		}
 		wg.Wait()
+		time.Sleep(time.Second)
+	})
+}
+
+func TestLostRacesShareOneWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, l := newFaulty(t, 3, func(window.Request) error { time.Sleep(time.Second); return window.ErrContended })
+		start := time.Now()
+		if d, err := l.Allow(t.Context(), "key", 1); err != nil || !d.Degraded || time.Since(start) != 1250*time.Millisecond {
+			t.Errorf("got %+v, %v after %v", d, err, time.Since(start))
+		}
 		time.Sleep(time.Second)
 	})
 }

@@ -40,13 +40,17 @@ type Options struct {
 	// 100 ms and 50 ms.
 	PollInterval, MaxJitter time.Duration
 
-	// StoreTimeout is how long a silent store is waited for, plus time to connect as in
-	// storeguard.New. A store that is still working through a queue of calls is not
-	// silent. The default is 250 ms, and 0 waits without limit.
+	// StoreTimeout is how long a silent store is waited for. With time to connect and to
+	// queue, as in [storeguard.New], a call waits at most five times that. The default is
+	// 250 ms, and 0 waits without limit.
 	StoreTimeout time.Duration
 
 	// FallbackLimit is this process's own limit while the store fails. The default is the
 	// limit itself. math.MaxUint allows everything, and 0 refuses everything.
+	//
+	// Beneath it, a key has only the room that the store last reported, until a window has
+	// passed. If that was a refusal, room comes back evenly from the end of its wait. A Limiter
+	// remembers this for 10,000 keys, preferring those with least room. Others start full.
 	FallbackLimit uint
 
 	// Logger gets one warning when the store starts to fail, and one line when it is back.

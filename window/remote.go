@@ -3,8 +3,6 @@ package window
 import (
 	"context"
 	"errors"
-	"math"
-	"sync/atomic"
 	"time"
 
 	"github.com/retryquota/retryquota/budget"
@@ -20,8 +18,7 @@ type remote struct {
 
 	maxContention time.Duration // 0 for no limit
 
-	fallbackLimit uint
-	fallback      atomic.Pointer[table] // nil until the store first fails
+	fallback *fallback
 }
 
 func newRemote(store Store, rule Request, o Options) *remote {
@@ -30,31 +27,38 @@ func newRemote(store Store, rule Request, o Options) *remote {
 		rule:          rule,
 		guard:         storeguard.New(o.StoreTimeout, o.Logger),
 		maxContention: max(o.StoreTimeout, 0),
-		fallbackLimit: o.FallbackLimit,
+		fallback:      newFallback(rule, o.FallbackLimit),
 	}
 }
 
 // take asks the store, again while it loses races, and falls back if it fails.
 func (r *remote) take(ctx context.Context, key string, cost uint) (Decision, error) {
-	if t := r.fallback.Load(); t != nil {
-		t.store.tick() // or the keys of an outage would stay until the next one
-	}
 	req := r.rule
 	req.Key, req.Cost = key, cost
 
 	const maxSpread = 20 * time.Millisecond
 	var firstLoss time.Time
+	began, asking := time.Now(), ctx
 	for spread := 100 * time.Microsecond; ; spread = min(2*spread, maxSpread) {
-		a, err := r.ask(ctx, req)
+		known := r.fallback.reported.Load()
+		a, err := r.ask(asking, req)
 		switch {
 		case err != nil && ctx.Err() != nil:
 			return Decision{}, ctx.Err()
 		case err != nil:
-			return r.fallBack(key, cost), nil
+			return r.fallback.take(key, cost), nil
+		case a.err == nil:
+			r.fallback.remember(key, cost, a.decision, known)
+			return a.decision, nil
 		case !errors.Is(a.err, ErrContended):
-			return a.decision, a.err
+			return Decision{}, a.err
 		case firstLoss.IsZero():
 			firstLoss = time.Now()
+			if maxWait := r.guard.MaxWait(); maxWait > 0 { // that holds for all tries together
+				var cancel context.CancelFunc
+				asking, cancel = context.WithDeadline(ctx, began.Add(maxWait))
+				defer cancel()
+			}
 		case r.maxContention > 0 && time.Since(firstLoss)+spread >= r.maxContention:
 			// The store is healthy, so falling back would break the limit for nothing.
 			return Decision{RetryAfter: maxSpread}, nil
@@ -84,20 +88,4 @@ func (r *remote) ask(ctx context.Context, req Request) (answer, error) {
 		}
 		return answer{decision: d}, err
 	})
-}
-
-func (r *remote) fallBack(key string, cost uint) (d Decision) {
-	switch {
-	case r.fallbackLimit == math.MaxUint:
-		d = Decision{Allowed: true, Remaining: r.rule.Limit}
-	case cost > r.fallbackLimit: // only the store's return can help
-		d.RetryAfter = storeguard.ProbeInterval
-	default:
-		if r.fallback.Load() == nil {
-			r.fallback.CompareAndSwap(nil, NewMemoryStore().table(r.rule))
-		}
-		d = r.fallback.Load().take(key, r.fallbackLimit, cost)
-	}
-	d.Degraded = true
-	return d
 }

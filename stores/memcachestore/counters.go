@@ -21,7 +21,6 @@ import (
 // counters is one window's buckets on the servers, for a decision at one moment.
 type counters struct {
 	client *memcache.Client
-	heard  func() // called after each answer
 
 	format1Key string
 	prefix     string // of each bucket's key
@@ -31,17 +30,18 @@ type counters struct {
 	width  time.Duration
 	now    time.Time
 	bucket int64 // that of now
+	latest int64 // the furthest that this process has been in
 }
 
-func newCounters(client *memcache.Client, format1Key string, rule window.Request, heard func()) *counters {
+func newCounters(client *memcache.Client, format1Key string, rule window.Request, now, latest time.Time) *counters {
 	// A read names every bucket, so the keys are kept short.
 	sum := sha256.Sum256([]byte(format1Key))
 	c := &counters{
-		client: client, heard: heard, rule: rule, now: time.Now().Round(0),
+		client: client, rule: rule, now: now,
 		format1Key: format1Key, prefix: "retryquota:2:" + hex.EncodeToString(sum[:16]) + ":",
 	}
 	c.n, c.width = rule.Buckets()
-	c.bucket = c.bucketAt(c.now)
+	c.bucket, c.latest = c.bucketAt(now), c.bucketAt(latest)
 	return c
 }
 
@@ -56,8 +56,7 @@ type tally struct {
 
 	// byAge has all other counts. Those of later buckets are at age 0, and so are those
 	// in format 1 for the bucket of now.
-	byAge      []uint64
-	hasFormat1 bool
+	byAge []uint64
 }
 
 func (t *tally) add(age int64, count uint64) {
@@ -66,15 +65,19 @@ func (t *tally) add(age int64, count uint64) {
 	}
 }
 
-// read fetches the buckets of the window, the later ones up to last, and format 1's key.
-func (c *counters) read(last int64) (tally, error) {
-	first := c.bucket - int64(c.n)
-	last = min(max(last, c.bucket), c.bucket+int64(c.n)) // no window holds both now and a later bucket
-	keys := make([]string, 0, last-first+2)
-	for bucket := first; bucket <= last; bucket++ {
-		keys = append(keys, c.key(bucket))
+// read fetches the buckets of the window, format 1's key, and the later buckets that a clock
+// which was ahead of this one can have written to: those within a window of now, and those
+// that this process was using before its clock stepped further back than that.
+func (c *counters) read() (tally, error) {
+	n := int64(c.n)
+	buckets, keys := make([]int64, 0, 2*n+1), make([]string, 0, 2*n+2)
+	for bucket := c.bucket - n; bucket <= max(c.bucket+n, c.latest); bucket++ {
+		if bucket > c.bucket+n {
+			bucket = max(bucket, c.latest-n)
+		}
+		buckets, keys = append(buckets, bucket), append(keys, c.key(bucket))
 	}
-	items, err := get(c, c.client.GetMulti, append(keys, c.format1Key))
+	items, err := c.get(append(keys, c.format1Key))
 	if err != nil {
 		return tally{}, err
 	}
@@ -84,10 +87,11 @@ func (c *counters) read(last int64) (tally, error) {
 		if item == nil {
 			continue
 		}
-		count, err := countIn(item)
-		switch age := int64(c.n - i); {
+		// Memcached pads a number with spaces when it gets shorter.
+		count, err := strconv.ParseUint(string(bytes.TrimRight(item.Value, " ")), 10, 64)
+		switch age := c.bucket - buckets[i]; {
 		case err != nil:
-			return tally{}, err
+			return tally{}, windowkey.Foreign(key)
 		case age == 0:
 			t.own, t.exists = count, true
 		default:
@@ -95,29 +99,9 @@ func (c *counters) read(last int64) (tally, error) {
 		}
 	}
 	if item := items[c.format1Key]; item != nil {
-		t.hasFormat1 = true
 		err = c.addFormat1(&t, item.Value)
 	}
 	return t, err
-}
-
-// readOwn fetches only the counter of now.
-func (c *counters) readOwn() (tally, error) {
-	item, err := get(c, c.client.Get, c.key(c.bucket))
-	if item == nil {
-		return tally{}, err
-	}
-	count, err := countIn(item)
-	return tally{own: count, exists: true}, err
-}
-
-func countIn(item *memcache.Item) (uint64, error) {
-	// Memcached pads a number with spaces when it gets shorter.
-	count, err := strconv.ParseUint(string(bytes.TrimRight(item.Value, " ")), 10, 64)
-	if err != nil {
-		return 0, windowkey.Foreign(item.Key)
-	}
-	return count, nil
 }
 
 // addFormat1 adds the counts that an earlier release keeps in one value.
@@ -160,17 +144,13 @@ func (c *counters) counts(t tally, reqs []window.Request) *window.Counts {
 	return counts
 }
 
-// get calls fetch, again if a connection broke: gomemcache learns that an idle one has died
-// only by using it. A miss is not an error.
-func get[Keys, Found any](c *counters, fetch func(Keys) (Found, error), keys Keys) (Found, error) {
+// get fetches keys, again if a connection broke: gomemcache learns that an idle one has died
+// only by using it.
+func (c *counters) get(keys []string) (map[string]*memcache.Item, error) {
 	for retries := max(c.client.MaxIdleConns, memcache.DefaultMaxIdleConns); ; retries-- {
-		found, err := fetch(keys)
-		if err == nil || errors.Is(err, memcache.ErrCacheMiss) {
-			c.heard()
-			return found, nil
-		}
+		items, err := c.client.GetMulti(keys)
 		if retries == 0 || !isBrokenConnection(err) {
-			return found, err
+			return items, err
 		}
 	}
 }
@@ -192,12 +172,8 @@ func (c *counters) add(amount uint64, exists bool) (total uint64, err error) {
 			total = amount
 			err = c.client.Add(&memcache.Item{Key: key, Value: strconv.AppendUint(nil, amount, 10), Expiration: expiration(c.now, c.rule.TTL())})
 		}
-		if err != nil && !errors.Is(err, memcache.ErrCacheMiss) && !errors.Is(err, memcache.ErrNotStored) {
-			return 0, err
-		}
-		c.heard()
-		if err == nil {
-			return total, nil
+		if !errors.Is(err, memcache.ErrCacheMiss) && !errors.Is(err, memcache.ErrNotStored) {
+			return total, err
 		}
 		exists = !exists
 	}

@@ -4,11 +4,15 @@
 // and takes back what the sum then shows to be too much. It therefore never admits more
 // than the limit, unless Memcached evicts a counter or restarts, or the processes' clocks
 // disagree. Each process goes by its own clock, since Memcached does not share one.
+//
+// A refusal takes one round trip. An admission takes two, or three in a bucket under 2 s and
+// near the edge of a longer one. Losing the last room to another process takes one more.
 package memcachestore
 
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
@@ -23,13 +27,14 @@ import (
 //
 // Limits are capped at 2^53-1. A key's counters are spread over all the client's
 // servers, so the failure of any of them is a failure of the Store.
+//
+// A clock that steps back frees no room, except for a Store that is made after a step of
+// more than a window, while the counters from before it last.
 type Store struct {
-	client    *memcache.Client
-	queue     batch.Queue[string, window.Request, window.Decision]
-	histories histories
+	client *memcache.Client
+	queue  batch.Queue[string, window.Request, window.Decision]
+	latest atomic.Int64 // about the furthest that the clock has been, in Unix nanoseconds
 }
-
-type flight = batch.Flight[string, window.Request, window.Decision]
 
 // minConnections lets 50 processes share a server with Memcached's default of 1,024.
 const minConnections = 20
@@ -59,14 +64,16 @@ func (s *Store) Take(ctx context.Context, req window.Request) (window.Decision, 
 // Cooperative implements [window.CooperativeStore].
 func (*Store) Cooperative() {}
 
-func (s *Store) send(ctx context.Context, f *flight) {
-	g := f.Groups[0]
-	g.Results, g.Err = s.decide(ctx, newCounters(s.client, g.Key, g.Jobs[0], f.Heard), g.Jobs)
+func (s *Store) send(ctx context.Context, groups []*batch.Group[string, window.Request, window.Decision]) {
+	g, now := groups[0], time.Now().Round(0)
+	latest := s.latest.Load()
+	s.latest.CompareAndSwap(latest, max(latest, now.UnixNano()))
+	g.Results, g.Err = decide(ctx, newCounters(s.client, g.Key, g.Jobs[0], now, time.Unix(0, latest)), g.Jobs)
 }
 
 // decide answers reqs, which are for one key, in order.
-func (s *Store) decide(ctx context.Context, c *counters, reqs []window.Request) ([]window.Decision, error) {
-	tally, err := s.read(c)
+func decide(ctx context.Context, c *counters, reqs []window.Request) ([]window.Decision, error) {
+	tally, err := c.read()
 	if err != nil {
 		return nil, err
 	}
@@ -86,7 +93,7 @@ func (s *Store) decide(ctx context.Context, c *counters, reqs []window.Request) 
 		c.subtract(wanted)
 		return nil, window.ErrContended
 	case possible:
-		tally, err = c.read(c.bucketAt(written) + 1)
+		tally, err = c.read()
 		if err != nil {
 			return nil, err
 		}
@@ -97,23 +104,6 @@ func (s *Store) decide(ctx context.Context, c *counters, reqs []window.Request) 
 		c.subtract(wanted - granted)
 	}
 	return decisions, nil
-}
-
-// read returns c's counts, and asks only for those that can have changed.
-func (s *Store) read(c *counters) (tally, error) {
-	if byAge := s.histories.get(c.format1Key, c.bucket); byAge != nil {
-		t, err := c.readOwn()
-		t.byAge = byAge
-		if t.exists || err != nil { // if the counter is gone, the earlier ones may be too
-			return t, err
-		}
-	}
-	t, err := c.read(c.bucket + 1)
-	// Counts in format 1, or of a process whose clock is ahead, may still grow.
-	if err == nil && c.overlap(c.now) == impossible && !t.hasFormat1 && t.byAge[0] == 0 {
-		s.histories.put(c.format1Key, c.bucket, t.byAge)
-	}
-	return t, err
 }
 
 // admit decides again those of reqs that are allowed so far, and returns the cost of those

@@ -9,7 +9,9 @@ import (
 	"math/rand/v2"
 	"net"
 	"strconv"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -335,6 +337,78 @@ func TestForeignDataIsLeftAlone(t *testing.T) {
 func TestFormat1(t *testing.T) {
 	client := connect(t, testserver.Memcached(t).Addr)
 	storecheck.OpensFormat1(t, memcachestore.New(client), setter(t, client))
+}
+
+func TestFormat1ThatIsWrittenLater(t *testing.T) {
+	client := connect(t, testserver.Memcached(t).Addr)
+	synctest.Test(t, func(t *testing.T) {
+		time.Sleep(time.Minute) // far from a bucket's edges
+		l, _ := storecheck.Limiter(t, memcachestore.New(client), 100, storecheck.Patient)
+		storecheck.Flood(t, l, "taken", 1, 1)
+		setter(t, client)(storecheck.TakenKey, fmt.Sprintf("rqw1 %d 99 0", time.Now().Unix()/180))
+		for range 3 {
+			if allowed, degraded := storecheck.Flood(t, l, "taken", 1, 100); allowed != 0 || degraded != 0 {
+				t.Errorf("%d more were allowed and %d degraded", allowed, degraded)
+			}
+			time.Sleep(100 * time.Second)
+		}
+	})
+}
+
+// Each bubble's clock starts at the same time, so a second bubble can be earlier than the first.
+func TestClockThatStepsBackMintsNothing(t *testing.T) {
+	client := connect(t, testserver.Memcached(t).Addr)
+	for _, tt := range []struct {
+		per, step time.Duration
+		restart   bool
+	}{
+		{time.Minute, 7 * time.Second, false}, {time.Minute, 7 * time.Second, true}, {time.Minute, time.Minute, true},
+		{time.Minute, 70 * time.Second, false}, {time.Minute, time.Hour, false}, {5 * time.Second, 7 * time.Second, false},
+	} {
+		for _, weighted := range []bool{false, true} {
+			store := memcachestore.New(client)
+			takeAt := func(at time.Duration, cost uint, want bool) {
+				synctest.Test(t, func(t *testing.T) {
+					time.Sleep(at)
+					req := window.Request{Key: fmt.Sprint(tt), Cost: cost, Limit: 10, Per: tt.per, Weighted: weighted}
+					if d, err := store.Take(t.Context(), req); err != nil || d.Allowed != want {
+						t.Errorf("%+v, weighted %v, cost %d: %+v, %v", tt, weighted, cost, d, err)
+					}
+				})
+			}
+			takeAt(2*time.Hour, 7, true)
+			if tt.restart {
+				store = memcachestore.New(client)
+			}
+			takeAt(2*time.Hour-tt.step, 3, true)
+			takeAt(2*time.Hour-tt.step, 1, false)
+		}
+	}
+}
+
+// The store can decide 200 keys a second at this distance.
+func TestTooManyKeysFallBack(t *testing.T) {
+	t.Parallel()
+	proxy := testserver.NewSlowProxy(t, testserver.Memcached(t).Addr, 50*time.Millisecond)
+	l, log := storecheck.Limiter(t, memcachestore.New(connect(t, proxy.Addr)), 5)
+	var (
+		wg       sync.WaitGroup
+		degraded atomic.Int64
+	)
+	start := time.Now()
+	for i := range 2000 {
+		time.Sleep(time.Until(start.Add(time.Duration(i) * time.Second / 400)))
+		wg.Go(func() {
+			storecheck.Promptly(t, func() {
+				_, n := storecheck.Flood(t, l, strconv.Itoa(i), 1, 1)
+				degraded.Add(n)
+			})
+		})
+	}
+	wg.Wait()
+	if n := degraded.Load(); n == 0 || n == 2000 || !strings.Contains(log.String(), "no answer within") {
+		t.Errorf("%d were degraded, with the log %s", n, log)
+	}
 }
 
 // This is the stored format: what it pins must stay readable.

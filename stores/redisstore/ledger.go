@@ -102,8 +102,8 @@ func (l *ledger) submit(ctx context.Context, claims ...*claim) (struct{}, error)
 	return l.queue.Do(ctx, struct{}{}, claims)
 }
 
-func (l *ledger) send(ctx context.Context, f *batch.Flight[struct{}, []*claim, struct{}]) {
-	g := f.Groups[0]
+func (l *ledger) send(ctx context.Context, groups []*batch.Group[struct{}, []*claim, struct{}]) {
+	g := groups[0]
 	g.Results = make([]struct{}, len(g.Jobs))
 
 	cr, again := l.nextCredit()
@@ -112,7 +112,6 @@ func (l *ledger) send(ctx context.Context, f *batch.Flight[struct{}, []*claim, s
 		if g.Err != nil {
 			return
 		}
-		f.Heard()
 	}
 	var claims []*claim
 	for _, job := range g.Jobs {

@@ -45,20 +45,66 @@ func TestOverLinks(t *testing.T) {
 	})
 }
 
+// useUp has four processes take turns at 50 an hour, for so many calls in all. It returns a
+// func that floods from each, and returns how many have been allowed since the start.
+func useUp(t *testing.T, calls int, client func() redis.UniversalClient) (flood func() (allowed, degraded int64)) {
+	var (
+		limiters        [4]*window.Limiter
+		allowed, missed atomic.Int64
+	)
+	call := func(l *window.Limiter, n int) {
+		a, d := storecheck.Flood(t, l, t.Name(), 1, n)
+		allowed.Add(a)
+		missed.Add(d)
+	}
+	for i := range limiters {
+		limiters[i], _ = storecheck.Limiter(t, redisstore.New(client()), 50)
+		storecheck.AwaitRecovery(t, limiters[i])
+	}
+	for i := range calls {
+		call(limiters[i%4], 1)
+	}
+	return func() (int64, int64) {
+		var wg sync.WaitGroup
+		for _, l := range limiters {
+			wg.Go(func() { call(l, 100) })
+		}
+		wg.Wait()
+		return allowed.Load(), missed.Load()
+	}
+}
+
 func TestPauseDoesNotLiftTheLimit(t *testing.T) {
 	t.Parallel()
-	for _, honoursDeadlines := range []bool{false, true} {
-		proxy := testserver.NewProxy(t, anyServer(t))
-		client := closing(t, redis.NewClient(&redis.Options{Addr: proxy.Addr, ContextTimeoutEnabled: honoursDeadlines}))
-		l, _ := storecheck.Limiter(t, redisstore.New(client), 100)
-		before, _ := storecheck.Flood(t, l, "key", 1, 200)
-		proxy.Stall(time.Minute)
-		storecheck.Promptly(t, func() {
-			if during, degraded := storecheck.Flood(t, l, "key", 8, 1000); before+during > 200 || degraded != 8000 {
-				t.Errorf("%d were allowed before and %d during the pause, with %d degraded", before, during, degraded)
+	subtests := map[string]func(*testing.T){}
+	// After 50 calls, the processes were last told of room for 3, 2, 1 and 0.
+	for calls, want := range map[int]int64{54: 50, 50: 56} {
+		for _, honoursDeadlines := range []bool{false, true} {
+			subtests[fmt.Sprint(calls, honoursDeadlines)] = func(t *testing.T) {
+				server := testserver.Redis(t, "redis-server")
+				flood := useUp(t, calls, func() redis.UniversalClient {
+					return closing(t, redis.NewClient(&redis.Options{Addr: server.Addr, ContextTimeoutEnabled: honoursDeadlines}))
+				})
+				server.Pause()
+				storecheck.Promptly(t, func() {
+					if allowed, degraded := flood(); allowed != want || degraded < 400 {
+						t.Errorf("%d were allowed and %d degraded, want %d and 400", allowed, degraded, want)
+					}
+				})
 			}
-		})
-		proxy.Stall(0)
+		}
+	}
+	storecheck.Together(t, subtests)
+}
+
+func TestLostReplyCountsOnceAndFallsBack(t *testing.T) {
+	t.Parallel()
+	proxy := testserver.NewProxy(t, anyServer(t))
+	l, _ := storecheck.Limiter(t, redisstore.New(connect(t, proxy.Addr)), 100, storecheck.Patient)
+	storecheck.Flood(t, l, "key", 1, 1)
+	proxy.CutReplies.Store(1)
+	if allowed, degraded := storecheck.Flood(t, l, "key", 1, 110); allowed != 99 || degraded != 1 {
+		t.Errorf("%d were allowed and %d degraded, want 99 and 1", allowed, degraded)
 	}
 }
 
@@ -133,7 +179,7 @@ func failOneShard(t *testing.T, client redis.UniversalClient, victim *testserver
 	for i := range keys {
 		key, want := strconv.Itoa(i), [2]int64{}
 		if store.Shard(window.Request{Key: key, Per: time.Hour}) == victim.Addr {
-			want = [2]int64{1, 50}
+			want = [2]int64{0, 50}
 			lost.Add(1)
 		}
 		wg.Go(func() {
@@ -319,4 +365,45 @@ func TestFlushLeavesNothingUnderWay(t *testing.T) {
 	if late := proxy.Replies.Load() - before; late > 0 {
 		t.Errorf("%d round trips ended after Flush", late)
 	}
+}
+
+func TestFlushDoesNotWaitForAServerThatIsDown(t *testing.T) {
+	t.Parallel()
+	server := testserver.Redis(t, "redis-server")
+	client := connect(t, server.Addr)
+	q, _ := newQuota(t, client, "key", still, func(o *redisstore.QuotaOptions) { o.StoreTimeout = time.Second })
+	release := take(t, q, 100)
+	server.Pause()
+	if q.AddTokens(1) != nil || q.Flush(t.Context()) == nil {
+		t.Fatal("Flush reached a server that is paused")
+	}
+	check(t, release())
+	for range 15 { // invocations of a Lambda, during which a probe falls due
+		ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
+		if q.AddTokens(1) != nil || q.Flush(ctx) == nil || ctx.Err() != nil {
+			t.Error("Flush succeeded, or waited")
+		}
+		cancel()
+		time.Sleep(100 * time.Millisecond)
+	}
+	server.Resume()
+	testserver.Eventually(t, "Flush to succeed", func() bool { return q.Flush(t.Context()) == nil })
+	wantBalance(t, client, "key", 516)
+}
+
+func TestOldDepositsAreNotSentAfterAnOutage(t *testing.T) {
+	t.Parallel()
+	server := testserver.Redis(t, "redis-server")
+	client := connect(t, server.Addr)
+	q, _ := newQuota(t, client, "key", still, func(o *redisstore.QuotaOptions) { o.Window = 10 * time.Millisecond })
+	take(t, q, 100)
+	server.Pause()
+	if q.AddTokens(1) != nil || q.Flush(t.Context()) == nil {
+		t.Fatal("Flush reached a server that is paused")
+	}
+	check(t, q.AddTokens(50))
+	time.Sleep(4 * time.Second) // for a probe to fail
+	server.Resume()
+	check(t, q.Close())
+	wantBalance(t, client, "key", 401)
 }

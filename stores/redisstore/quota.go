@@ -3,7 +3,6 @@ package redisstore
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -25,8 +24,9 @@ type QuotaOptions struct {
 	// default is 100 ms.
 	FlushInterval time.Duration
 
-	// StoreTimeout is how long a silent server is waited for, plus time to connect as
-	// in [storeguard.New]. The default is 250 ms, and 0 waits without limit.
+	// StoreTimeout is how long a silent server is waited for. With time to connect and to
+	// queue, as in [storeguard.New], a call waits at most five times that. The default is
+	// 250 ms, and 0 waits without limit.
 	StoreTimeout time.Duration
 
 	// Logger gets one warning when the server starts to fail, and one line when it is
@@ -48,14 +48,14 @@ type Quota struct {
 	guard  *storeguard.Guard
 	local  *ratelimit.Elastic
 
-	flushInterval time.Duration
-	flushTimer    *time.Timer
-	flushDue      atomic.Bool   // flushTimer is running, or its flush is about to start
-	flushing      chan struct{} // a lock that the background flush holds
+	flushSoon  *alarm        // for new credit
+	flushAgain *alarm        // after a failure, which also shows when the server is back
+	flushing   chan struct{} // a lock that the background flush holds
 
 	closed    atomic.Bool
 	closeOnce func() error
 
+	tokens  uint
 	maxWait time.Duration
 	line    line
 }
@@ -75,17 +75,16 @@ func NewQuota(client redis.UniversalClient, key string, optFns ...func(*QuotaOpt
 		elastic.MaxWait = 0 // Quota does the waiting, so that it sees the server return
 	})
 	q := &Quota{
-		guard:         storeguard.New(o.StoreTimeout, o.Logger),
-		local:         local,
-		flushInterval: o.FlushInterval,
-		flushing:      make(chan struct{}, 1),
-		maxWait:       o.MaxWait,
-		line:          line{changed: make(chan struct{}, 1)},
+		guard:    storeguard.New(o.StoreTimeout, o.Logger),
+		local:    local,
+		flushing: make(chan struct{}, 1),
+		tokens:   local.Capacity(),
+		maxWait:  o.MaxWait,
+		line:     line{changed: make(chan struct{}, 1)},
 	}
 	q.ledger = newLedger(client, key, o.ElasticOptions, q.refundUnclaimed)
 	q.closeOnce = sync.OnceValue(q.shutDown)
-	q.flushTimer = time.AfterFunc(time.Hour, q.flushInBackground)
-	q.flushTimer.Stop()
+	q.flushSoon, q.flushAgain = q.newAlarm(o.FlushInterval), q.newAlarm(storeguard.ProbeInterval)
 	return q
 }
 
@@ -119,11 +118,8 @@ func (q *Quota) worthWaiting(err error, cost uint) bool {
 
 // ask puts claims to the server. Each must then be collected.
 func (q *Quota) ask(ctx context.Context, claims ...*claim) {
-	if q.closed.Load() {
-		return
-	}
-	if err := q.submit(ctx, storeguard.Options{}, claims...); err != nil {
-		q.flushSoon(q.flushInterval) // the server may have paid for claims that it did not answer
+	if !q.closed.Load() {
+		_ = q.submit(ctx, storeguard.Options{}, claims...) // the guard logs a failure
 	}
 }
 
@@ -132,6 +128,9 @@ func (q *Quota) submit(ctx context.Context, o storeguard.Options, claims ...*cla
 	_, err := storeguard.Do(ctx, q.guard, o, func(ctx context.Context) (struct{}, error) {
 		return q.ledger.submit(ctx, claims...)
 	})
+	if err != nil || q.guard.Failing("") {
+		q.flushAgain.set() // the server may also have paid for claims that it did not answer
+	}
 	return err
 }
 
@@ -156,7 +155,7 @@ func (q *Quota) collect(ctx context.Context, c *claim) (func() error, error) {
 // refund has tokens sent back. The next round trip carries them, ahead of its claims.
 func (q *Quota) refund(tokens uint64) {
 	q.ledger.refunds.Add(tokens)
-	q.flushSoon(q.flushInterval)
+	q.flushSoon.set()
 	q.line.signal()
 }
 
@@ -171,7 +170,7 @@ func (q *Quota) refundUnclaimed(tokens uint64) {
 // AddTokens deposits v tokens, without waiting for the server. It never fails.
 func (q *Quota) AddTokens(v uint) error {
 	q.ledger.deposits.Add(min(uint64(v), maxAmount))
-	q.flushSoon(q.flushInterval)
+	q.flushSoon.set()
 	return q.local.AddTokens(v) // so that the stand-in is as large as this process needs
 }
 
@@ -192,63 +191,3 @@ func (q *Quota) capacity() uint {
 }
 
 func (q *Quota) isLocal() bool { return q.guard.Failing("") || q.closed.Load() }
-
-// Flush sends the deposits and refunds made so far, and returns when the server has
-// them and no background flush is under way. Call it before the process is frozen, as a
-// Lambda is after each invocation.
-func (q *Quota) Flush(ctx context.Context) error {
-	if err := q.flush(ctx, storeguard.Options{Insist: true}); err != nil {
-		q.flushSoon(storeguard.ProbeInterval)
-		return fmt.Errorf("redisstore: flushing the quota: %w", err)
-	}
-	// A background flush that a freeze interrupted would time out, and pass for an outage.
-	select {
-	case q.flushing <- struct{}{}:
-		<-q.flushing
-	case <-ctx.Done():
-	}
-	return nil
-}
-
-// Close flushes, and stops all background work. Every call of Close waits for that flush and
-// returns its error. From then on the Quota acts as a local Elastic, but releasing a token of
-// the fleet's still sends it back, and waits for the round trip.
-func (q *Quota) Close() error { return q.closeOnce() }
-
-func (q *Quota) shutDown() error {
-	q.closed.Store(true)
-	q.flushTimer.Stop()
-	return q.Flush(context.Background())
-}
-
-func (q *Quota) flush(ctx context.Context, o storeguard.Options) error {
-	// While the server fails, a flush of nothing still shows whether it is back.
-	if q.ledger.upToDate() && !q.guard.Failing("") {
-		return nil
-	}
-	return q.submit(ctx, o)
-}
-
-func (q *Quota) flushSoon(after time.Duration) {
-	if !q.flushDue.Load() && !q.closed.Load() && !q.flushDue.Swap(true) {
-		q.flushTimer.Reset(after)
-	}
-}
-
-func (q *Quota) flushInBackground() {
-	q.flushing <- struct{}{}
-	defer func() { <-q.flushing }()
-	q.flushDue.Store(false)
-	if q.closed.Load() {
-		return
-	}
-	err := q.flush(context.Background(), storeguard.Options{})
-	if err != nil {
-		// The local quota has these. Sent later, an outage's worth of them would
-		// look like a burst of traffic and raise the fleet's capacity.
-		q.ledger.deposits.Store(0)
-	}
-	if err != nil || q.guard.Failing("") {
-		q.flushSoon(storeguard.ProbeInterval)
-	}
-}

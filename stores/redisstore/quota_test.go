@@ -8,6 +8,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"os"
+	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -304,13 +305,14 @@ func TestLostRepliesMintAndLoseNothing(t *testing.T) {
 		}
 	})
 	check(t, q.AddTokens(1))
-	check(t, q.Flush(t.Context())) // while the first connection is still waiting
+	flushed := func() bool { return q.Flush(t.Context()) == nil }
+	testserver.Eventually(t, "a flush", flushed) // while the first connection is still waiting
 	wantBalance(t, direct, "key", 213)
 
 	proxy.MuteReplies.Store(1) // the server pays, but the local quota has to answer
 	take(t, q, 14)
 	wantBalance(t, direct, "key", 199)
-	check(t, q.Flush(t.Context()))
+	check(t, q.Close()) // it tries even a server that is down
 	wantBalance(t, direct, "key", 213)
 }
 
@@ -371,4 +373,9 @@ func TestQuotaFormat1(t *testing.T) {
 	client, now := connect(t, anyServer(t)), time.Now().UnixMicro()
 	check(t, client.Set(t.Context(), storedKey, fmt.Sprintf("rqq1 586 %d %d 100 0 0 0 0 0 0 0 0 0", now, now), time.Hour).Err())
 	wantBalance(t, client, "my orders", 586)
+	for _, key := range client.Keys(t.Context(), "*").Val() {
+		if value := client.Get(t.Context(), key).Val(); !regexp.MustCompile(`^(rqq1 586 \d+ \d+( 0)* 100( 0)*|rqr2 1 1 586 600 0)$`).MatchString(value) {
+			t.Errorf("%s became %q", key, value)
+		}
+	}
 }

@@ -9,7 +9,6 @@ import (
 	"context"
 	"reflect"
 	"sync"
-	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
 
@@ -21,21 +20,21 @@ import (
 
 // A Store is a [window.Store] on Redis. It is safe for concurrent use.
 //
-// Its buckets are rounded up to whole microseconds, and limits are capped at 2^53-1.
+// Each script touches one key, so a Cluster may move slots, and a proxy may shard by key. A
+// call whose reply is lost is not sent again: it counts once, and its Limiter falls back.
+// Concurrent callers share round trips, with up to 256 keys in each and eight under way to a shard.
+//
+// Buckets are rounded up to whole microseconds, and limits are capped at 2^53-1.
 type Store struct {
 	client           redis.UniversalClient
 	honoursDeadlines bool
-	oneServer        atomic.Bool // one script call can have any keys
-
-	queues   sync.Map  // a *windowQueue for each shard's name
-	receipts sync.Pool // of *receipt
+	queues           sync.Map // a *windowQueue for each shard's name
 }
 
 // Requests that differ only in their cost are decided together. The jobs are those costs.
 type (
-	windowQueue  = batch.Queue[window.Request, uint, window.Decision]
-	windowFlight = batch.Flight[window.Request, uint, window.Decision]
-	windowGroup  = batch.Group[window.Request, uint, window.Decision]
+	windowQueue = batch.Queue[window.Request, uint, window.Decision]
+	windowGroup = batch.Group[window.Request, uint, window.Decision]
 )
 
 // New returns a Store that uses client, which must not be nil and stays the caller's to close.
@@ -45,11 +44,9 @@ type (
 func New(client redis.UniversalClient) *Store {
 	mustHave(client)
 	s := &Store{client: client}
-	s.receipts.New = func() any { return newReceipt() }
 	if single, ok := client.(*redis.Client); ok {
 		o := single.Options() // where a negative timeout turns deadlines off
 		s.honoursDeadlines = o.ContextTimeoutEnabled && o.ReadTimeout >= 0 && o.WriteTimeout >= 0
-		s.oneServer.Store(true)
 	}
 	return s
 }

@@ -162,13 +162,24 @@ func TestSentinelFailover(t *testing.T) {
 		return len(values) == 1 && values[0] != nil && strings.HasSuffix(values[0].(string), " 3 0")
 	})
 
-	l, _ = storecheck.Limiter(t, redisstore.New(sentinel(t, primary)), 5)
+	client, replicated := sentinel(t, primary), replica.Subscribe(t.Context(), "after")
+	defer replicated.Close()
+	l, _ = storecheck.Limiter(t, redisstore.New(client), 5)
 	storecheck.AwaitRecovery(t, l)
 	testserver.Eventually(t, "the sentinel to find the replica", func() bool {
 		return replica.PubSubNumSub(t.Context(), "__sentinel__:hello").Val()["__sentinel__:hello"] > 0
 	})
+	flood := useUp(t, 54, func() redis.UniversalClient { return client })
+	check(t, connect(t, primary.Addr).Publish(t.Context(), "after", "the counts").Err())
+	_, err := replicated.ReceiveMessage(t.Context())
+	check(t, err)
+
 	primary.Kill()
+	flood()
 	storecheck.AwaitRecovery(t, l)
+	if allowed, degraded := flood(); allowed != 50 || degraded == 0 {
+		t.Errorf("through the failover, %d were allowed and %d degraded, at a limit of 50", allowed, degraded)
+	}
 	if allowed, degraded := storecheck.Flood(t, l, "key", 1, 5); allowed != 2 || degraded != 0 {
 		t.Errorf("after the failover, %d were allowed and %d degraded", allowed, degraded)
 	}
@@ -187,23 +198,24 @@ func TestForeignDataIsLeftAlone(t *testing.T) {
 	}
 }
 
+// This is all that a window writes. Earlier releases must be able to read it.
+func TestWindowWritesFormat1(t *testing.T) {
+	server := miniredis.RunT(t)
+	l, _ := storecheck.Limiter(t, redisstore.New(connect(t, server.Addr())), 10, storecheck.Patient)
+	for i, calls := range []int{4, 0, 3} {
+		server.SetTime(time.Unix(int64(1_800_000_000+180*i), 0))
+		storecheck.Flood(t, l, "taken", 1, calls)
+	}
+	if value, _ := server.Get(storecheck.TakenKey); value != "rqw1 10000002 3 4 0 4" || len(server.Keys()) != 1 {
+		t.Errorf("the server has %s", server.Dump())
+	}
+}
+
 func TestWindowFormat1(t *testing.T) {
 	client := connect(t, anyServer(t))
 	storecheck.OpensFormat1(t, redisstore.New(client), func(key, value string) {
 		check(t, client.Set(t.Context(), key, value, time.Hour).Err())
 	})
-}
-
-// A client for one server, whose server is a cluster.
-func TestClusterBehindOneAddress(t *testing.T) {
-	t.Parallel()
-	client := connect(t, testserver.Redis(t, "redis-server", "--cluster-enabled", "yes", "--cluster-port", testserver.FreePort(t)).Addr)
-	check(t, client.ClusterAddSlotsRange(t.Context(), 0, 16383).Err())
-	awaitCluster(t, client)
-	l, _ := storecheck.Limiter(t, redisstore.New(client), 5, storecheck.Patient)
-	if allowed, degraded := storecheck.Flood(t, l, "key", 4, 4); allowed != 5 || degraded != 0 {
-		t.Errorf("%d were allowed and %d degraded", allowed, degraded)
-	}
 }
 
 // These are the rules in docs/fleet.md.

@@ -1,31 +1,11 @@
--- Counts the costs that fit in each of some windows, in order. This is the admission rule
--- of window.Counts, on the same stored form. It returns lines of text: the time, then the
--- value that it found for each window, or ! for someone else's data. Counts works out each
--- caller's decision from those.
+-- Counts the costs that fit in a window, in order. This is the admission rule of
+-- window.Counts, on the same stored form. It returns the time and the value that it found,
+-- or ! for someone else's data. Counts works out each caller's decision from those.
 --
--- KEYS: the receipt, then the windows
--- ARGV: the call's number, then for each window: its buckets, their width in
---       microseconds, its limit, the number of costs, the costs
+-- KEYS: the window
+-- ARGV: its buckets, their width in microseconds, its limit, costs...
 -- A window of one bucket is weighted. Text becomes a number by + 0, which is a little
 -- quicker than tonumber.
-
--- In milliseconds. This is twice go-redis's default ReadTimeout, after which that resends.
-local RECEIPT_LIFE = '10000'
-
--- A call that was sent again gets its first answer, and changes nothing.
-local receipt = run('GET', KEYS[1])
-if receipt then
-  local call, rest = string.match(tostring(receipt), '^rqa1 (%d+) ()')
-  if not call then return '!' end
-  if call == ARGV[1] then
-    run('SET', KEYS[1], receipt, 'PX', RECEIPT_LIFE)
-    return string.sub(receipt, rest)
-  end
-  if call + 0 > ARGV[1] + 0 then return redis.error_reply('overtaken by a later call') end
-end
-
-local time = run('TIME')
-local now = time[1] * 1000000 + time[2]
 
 -- slide returns the sum and the text of the earlier counts, some steps later.
 local function slide(n, steps, current, past)
@@ -54,55 +34,39 @@ local function weigh(count, overlap, width)
   return weighed
 end
 
-local counted = false
-
--- take decides one window, whose arguments are ARGV[first] to ARGV[last], and returns its line.
-local function take(key, first, last)
-  local found = run('GET', key)
-  local bucket, current, earlier, past = 0, 0, 0, ''
-  if found then
-    if found == true then return '!' end
-    bucket, current, earlier, past = string.match(found, '^rqw1 (%d+) (%d+) (%d+)([ %d]*)$')
-    if not bucket then return '!' end
-    bucket, current, earlier = bucket + 0, current + 0, earlier + 0
-  end
-
-  local n, width = ARGV[first] + 0, ARGV[first + 1] + 0
-  local steps = (now - now % width) / width - bucket
-  if steps > n then
-    bucket, current, earlier, past = bucket + steps, 0, 0, ''
-  elseif steps > 0 then
-    earlier, past = slide(n, steps, current, past)
-    bucket, current = bucket + steps, 0
-  end
-
-  local weighed, into = earlier, now - bucket * width
-  if n == 1 and into > 0 then weighed = weigh(earlier, width - into, width) end
-
-  local room, taken = ARGV[first + 2] - current - weighed, 0
-  for i = first + 4, last do
-    local cost = ARGV[i] + 0
-    if taken + cost <= room then taken = taken + cost end
-  end
-
-  if taken > 0 then
-    counted = true
-    local value = string.format('rqw1 %d %d %d%s', bucket, current + taken, earlier, past)
-    if found and steps <= 0 then
-      run('SET', key, value, 'KEEPTTL')
-    else
-      run('SET', key, value, 'PX', string.format('%d', ((n + 1) * width - into) / 1000 + 2))
-    end
-  end
-  return found or ''
+local time, found = run('TIME'), run('GET', KEYS[1])
+local now, clock = time[1] * 1000000 + time[2], time[1] .. ' ' .. time[2] .. ' '
+local bucket, current, earlier, past = 0, 0, 0, ''
+if found then
+  bucket, current, earlier, past = string.match(found == true and '' or found, '^rqw1 (%d+) (%d+) (%d+)([ %d]*)$')
+  if not bucket then return clock .. '!' end
+  bucket, current, earlier = bucket + 0, current + 0, earlier + 0
 end
 
-local lines, first = {time[1] .. ' ' .. time[2]}, 2
-for i = 2, #KEYS do
-  local last = first + 3 + ARGV[first + 3]
-  lines[i], first = take(KEYS[i], first, last), last + 1
+local n, width = ARGV[1] + 0, ARGV[2] + 0
+local steps = (now - now % width) / width - bucket
+if steps > n then
+  bucket, current, earlier, past = bucket + steps, 0, 0, ''
+elseif steps > 0 then
+  earlier, past = slide(n, steps, current, past)
+  bucket, current = bucket + steps, 0
 end
 
-local reply = table.concat(lines, '\n')
-if counted then run('SET', KEYS[1], 'rqa1 ' .. ARGV[1] .. ' ' .. reply, 'PX', RECEIPT_LIFE) end
-return reply
+local weighed, into = earlier, now - bucket * width
+if n == 1 and into > 0 then weighed = weigh(earlier, width - into, width) end
+
+local room, taken = ARGV[3] - current - weighed, 0
+for i = 4, #ARGV do
+  local cost = ARGV[i] + 0
+  if taken + cost <= room then taken = taken + cost end
+end
+
+if taken > 0 then
+  local value = string.format('rqw1 %d %d %d%s', bucket, current + taken, earlier, past)
+  if found and steps <= 0 then
+    run('SET', KEYS[1], value, 'KEEPTTL')
+  else
+    run('SET', KEYS[1], value, 'PX', string.format('%d', ((n + 1) * width - into) / 1000 + 2))
+  end
+end
+return clock .. (found or '')

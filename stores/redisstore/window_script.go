@@ -2,7 +2,6 @@ package redisstore
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"strconv"
@@ -15,59 +14,37 @@ import (
 	"github.com/retryquota/retryquota/window"
 )
 
-// foreignLine is the script's answer about a key that holds someone else's data.
-const foreignLine = "!"
+// sentOnce is a command that go-redis does not send again when its reply is lost, since it
+// may have counted. It still follows a Cluster's redirections.
+type sentOnce struct{ *redis.Cmd }
 
-// A receipt names where the server keeps its answer to a flight, so that a flight which
-// go-redis sends again is counted once. One flight after another uses the same receipt.
-type receipt struct {
-	key  string
-	call uint64
+func (sentOnce) NoRetry() bool { return true }
+
+func (s *Store) send(ctx context.Context, groups []*windowGroup) {
+	if unknown := s.run(ctx, groups, "evalsha", windowScript.Hash()); len(unknown) > 0 {
+		s.run(ctx, unknown, "eval", preludeSource+windowSource)
+	}
 }
 
-const receiptPrefix = "retryquota:1:answer:"
-
-func newReceipt() *receipt { return &receipt{key: receiptPrefix + rand.Text()} }
-
-// keyBeside returns a key for r that the braces put on the same shard as a window's key.
-// It has the limit in it since one flight can have that window under two limits.
-func (r *receipt) keyBeside(req window.Request) string {
-	return r.key + ":" + strconv.FormatUint(uint64(req.Limit), 10) + ":{" + windowkey.Of(req) + "}"
-}
-
-func (s *Store) send(ctx context.Context, f *windowFlight) {
-	r := s.receipts.Get().(*receipt)
-	defer s.receipts.Put(r)
-	r.call++
-
-	if s.oneServer.Load() {
-		keys, args := arguments(r.key, r.call, f.Groups)
-		reply := windowScript.Run(ctx, s.client, keys, args...)
-		if !redis.HasErrorPrefix(reply.Err(), "CROSSSLOT") {
-			decide(f.Groups, r.key, reply)
-			return
+// run decides groups in one round trip, with a script call for each. It returns those whose
+// server did not know the script.
+func (s *Store) run(ctx context.Context, groups []*windowGroup, command, script any) (unknown []*windowGroup) {
+	calls := make([]redis.Cmder, len(groups))
+	for i, g := range groups {
+		n, width := inMicroseconds(g.Key).Buckets()
+		args := append(make([]any, 0, 7+len(g.Jobs)), command, script, 1, windowkey.Of(g.Key), n, width.Microseconds(), g.Key.Limit)
+		for _, cost := range g.Jobs {
+			args = append(args, cost)
 		}
-		s.oneServer.Store(false) // it is a cluster behind one address
+		calls[i] = sentOnce{redis.NewCmd(ctx, args...)}
+		calls[i].SetFirstKeyPos(3)
 	}
-	if unknown := s.pipeline(ctx, r, f.Groups, windowScript.EvalSha); len(unknown) > 0 {
-		s.pipeline(ctx, r, unknown, windowScript.Eval)
+	err := s.process(ctx, calls)
+	if cluster, ok := s.client.(*redis.ClusterClient); ok && err != nil {
+		cluster.ReloadState(ctx) // go-redis looks for a failover only when it is about to resend
 	}
-}
-
-// pipeline decides groups in one round trip, with a script call for each. It returns those
-// whose server did not know the script.
-func (s *Store) pipeline(ctx context.Context, r *receipt, groups []*windowGroup,
-	eval func(context.Context, redis.Scripter, []string, ...any) *redis.Cmd,
-) (unknown []*windowGroup) {
-	pipe, replies, receiptKeys := s.client.Pipeline(), make([]*redis.Cmd, len(groups)), make([]string, len(groups))
 	for i, g := range groups {
-		receiptKeys[i] = r.keyBeside(g.Key)
-		keys, args := arguments(receiptKeys[i], r.call, groups[i:i+1])
-		replies[i] = eval(ctx, pipe, keys, args...)
-	}
-	_, _ = pipe.Exec(ctx) // each reply has its own error
-	for i, g := range groups {
-		decide(groups[i:i+1], receiptKeys[i], replies[i])
+		g.Results, g.Err = replay(g, calls[i].(sentOnce))
 		if redis.HasErrorPrefix(g.Err, "NOSCRIPT") {
 			unknown = append(unknown, g)
 		}
@@ -75,18 +52,15 @@ func (s *Store) pipeline(ctx context.Context, r *receipt, groups []*windowGroup,
 	return unknown
 }
 
-// arguments returns the script's KEYS and ARGV.
-func arguments(receiptKey string, call uint64, groups []*windowGroup) (keys []string, args []any) {
-	keys = append(make([]string, 0, 1+len(groups)), receiptKey)
-	args = append(make([]any, 0, 1+4*len(groups)+len(groups[0].Jobs)), call)
-	for _, g := range groups {
-		n, width := inMicroseconds(g.Key).Buckets()
-		keys, args = append(keys, windowkey.Of(g.Key)), append(args, n, width.Microseconds(), g.Key.Limit, len(g.Jobs))
-		for _, cost := range g.Jobs {
-			args = append(args, cost)
-		}
+// process gives each call its reply or its error, and returns the first error.
+func (s *Store) process(ctx context.Context, calls []redis.Cmder) error {
+	if len(calls) == 1 {
+		return s.client.Process(ctx, calls[0])
 	}
-	return keys, args
+	pipe := s.client.Pipeline()
+	_ = pipe.BatchProcess(ctx, calls...) // this only queues them
+	_, err := pipe.Exec(ctx)
+	return err
 }
 
 // inMicroseconds rounds req's buckets up to what the server's clock can tell apart.
@@ -96,41 +70,19 @@ func inMicroseconds(req window.Request) window.Request {
 	return req
 }
 
-// decide gives each group its results or its error, from the script's reply.
-func decide(groups []*windowGroup, receiptKey string, reply *redis.Cmd) {
-	now, found, err := parse(receiptKey, reply)
-	if err == nil && len(found) != len(groups) {
-		err = fmt.Errorf("redisstore: the script gave %d windows, not %d", len(found), len(groups))
-	}
-	for i, g := range groups {
-		g.Err = err
-		if err == nil {
-			g.Results, g.Err = replay(g, found[i], now)
-		}
-	}
-}
-
-// parse returns the server's time, and the values that the script found.
-func parse(receiptKey string, reply *redis.Cmd) (now time.Time, found []string, err error) {
-	text, err := reply.Text()
+// replay decides g's requests as the script did, on the value that it found and at its time.
+func replay(g *windowGroup, call sentOnce) ([]window.Decision, error) {
+	reply, err := call.Text()
 	if err != nil {
-		return now, nil, err
+		return nil, err
 	}
-	if text == foreignLine {
-		return now, nil, windowkey.Foreign(receiptKey)
-	}
-	lines := strings.Split(text, "\n")
-	secText, usecText, _ := strings.Cut(lines[0], " ")
+	secText, rest, _ := strings.Cut(reply, " ")
+	usecText, found, _ := strings.Cut(rest, " ")
 	sec, err1 := strconv.ParseInt(secText, 10, 64)
 	usec, err2 := strconv.ParseInt(usecText, 10, 64)
 	if err := errors.Join(err1, err2); err != nil {
-		return now, nil, fmt.Errorf("redisstore: reading the server's time: %w", err)
+		return nil, fmt.Errorf("redisstore: reading the server's time: %w", err)
 	}
-	return time.Unix(sec, usec*1000), lines[1:], nil
-}
-
-// replay decides g's requests as the script did, on the value that it found.
-func replay(g *windowGroup, found string, now time.Time) ([]window.Decision, error) {
 	var counts window.Counts
 	if found != "" && counts.UnmarshalText([]byte(found)) != nil {
 		return nil, windowkey.Foreign(windowkey.Of(g.Key))
@@ -138,7 +90,7 @@ func replay(g *windowGroup, found string, now time.Time) ([]window.Decision, err
 	req, decisions := inMicroseconds(g.Key), make([]window.Decision, len(g.Jobs))
 	for i, cost := range g.Jobs {
 		req.Cost = cost
-		decisions[i] = counts.Take(req, now)
+		decisions[i] = counts.Take(req, time.Unix(sec, usec*1000))
 	}
 	return decisions, nil
 }

@@ -17,7 +17,7 @@ import (
 type Queue[K comparable, J, R any] struct {
 	MaxKeys    int // the most groups in a flight
 	MaxFlights int // the most flights under way
-	Send       func(context.Context, *Flight[K, J, R])
+	Send       func(context.Context, []*Group[K, J, R])
 
 	// HonoursDeadlines says that Send returns by its context's deadline. A lone job is
 	// then sent on its caller's goroutine.
@@ -28,7 +28,6 @@ type Queue[K comparable, J, R any] struct {
 	ready     []*Group[K, J, R]     // those that may depart, oldest first
 	flying    int
 	abandoned int           // flights that are still in Send, but no longer count as flying
-	heard     time.Time     // when the store last answered a flight
 	tripTime  time.Duration // of the last flight that was answered
 }
 
@@ -41,8 +40,7 @@ type Group[K comparable, J, R any] struct {
 	Err     error
 
 	seats  []*seat[J]
-	flight *Flight[K, J, R] // nil until it departs
-	behind *Flight[K, J, R] // the flight that has its key, while it waits for that
+	flight *flight[K, J, R] // nil until it departs
 	landed chan struct{}
 }
 
@@ -79,7 +77,6 @@ func (q *Queue[K, J, R]) Do(ctx context.Context, key K, job J) (result R, err er
 	if f != nil {
 		go f.flyAll()
 	}
-	call.Queued(func() time.Time { return q.lastHeard(g) })
 	if err := q.await(ctx, call, g, s); err != nil {
 		return result, err
 	}
@@ -151,9 +148,7 @@ func (q *Queue[K, J, R]) group(key K) *Group[K, J, R] {
 		return last
 	}
 	g := &Group[K, J, R]{Key: key, landed: make(chan struct{})}
-	if last != nil {
-		g.behind = last.flight
-	} else {
+	if last == nil { // otherwise it is ready when the flight that has its key lands
 		q.ready = append(q.ready, g)
 	}
 	if q.latest == nil {
@@ -161,17 +156,4 @@ func (q *Queue[K, J, R]) group(key K) *Group[K, J, R] {
 	}
 	q.latest[key] = g
 	return g
-}
-
-// lastHeard returns when the store last answered g, or what g is waiting for.
-func (q *Queue[K, J, R]) lastHeard(g *Group[K, J, R]) time.Time {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	switch {
-	case g.flight != nil:
-		return g.flight.heard
-	case g.behind != nil:
-		return g.behind.heard
-	}
-	return q.heard
 }

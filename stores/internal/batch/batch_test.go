@@ -30,9 +30,9 @@ type doubler struct {
 func newDoubler(t *testing.T) *doubler {
 	d := new(doubler)
 	d.MaxKeys, d.MaxFlights = 2, 1
-	d.Send = func(_ context.Context, f *Flight[string, int, int]) {
+	d.Send = func(_ context.Context, groups []*Group[string, int, int]) {
 		var flight string
-		for _, g := range f.Groups {
+		for _, g := range groups {
 			flight += fmt.Sprint(g.Key, g.Jobs)
 			for _, job := range g.Jobs {
 				g.Results = append(g.Results, 2*job)
@@ -42,7 +42,7 @@ func newDoubler(t *testing.T) *doubler {
 		d.flights = append(d.flights, flight)
 		d.log.Unlock()
 		time.Sleep(time.Second)
-		switch f.Groups[0].Jobs[0] {
+		switch groups[0].Jobs[0] {
 		case hangs:
 			<-t.Context().Done()
 		case panics:
@@ -172,21 +172,30 @@ func TestAbandonedFlightsGiveUpTheirTurnWithinABound(t *testing.T) {
 	})
 }
 
-func TestQueueThatMovesIsNoTimeout(t *testing.T) {
-	for first, wantAfter := range map[int]time.Duration{1: 11 * time.Second, hangs: 7500 * time.Millisecond} {
-		synctest.Test(t, func(t *testing.T) {
-			d, start := newDoubler(t), time.Now()
-			others, cancel := context.WithTimeout(t.Context(), 30*time.Second)
-			defer cancel()
-			d.start(others, "first", first)
-			for i := range 19 { // of callers that the guard knows nothing about
-				d.start(others, fmt.Sprint(i), 1)
-			}
-			err := d.guarded(t.Context(), newGuard(1500*time.Millisecond), true, "last", 1)
-			if (err != nil) != (first == hangs) || time.Since(start) != wantAfter {
-				t.Errorf("behind job %d: %v after %v", first, err, time.Since(start))
-			}
-			time.Sleep(time.Minute) // for the rest to land
-		})
-	}
+// Twice as many jobs arrive as can be sent, from callers without a deadline.
+func TestBacklogIsShed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d, g := newDoubler(t), newGuard(2*time.Second)
+		var (
+			wg       sync.WaitGroup
+			answered atomic.Int64
+		)
+		for i := range 2000 {
+			wg.Go(func() {
+				start := time.Now()
+				if d.guarded(t.Context(), g, true, fmt.Sprint(i), 1) == nil {
+					answered.Add(1)
+				}
+				if waited := time.Since(start); waited > 10*time.Second {
+					t.Errorf("job %d waited for %v", i, waited)
+				}
+			})
+			time.Sleep(250 * time.Millisecond)
+		}
+		wg.Wait()
+		time.Sleep(time.Minute) // for the rest to land
+		if n := answered.Load(); n < 500 {
+			t.Errorf("%d were answered, where the store had time for 1,000", n)
+		}
+	})
 }

@@ -10,39 +10,29 @@ import (
 // maxAbandoned bounds the calls of Send that go on after everyone has given them up.
 const maxAbandoned = 4
 
-// A Flight is the groups that one call of Send gets.
-type Flight[K comparable, J, R any] struct {
-	Groups []*Group[K, J, R]
-
+// A flight is the groups that one call of Send gets.
+type flight[K comparable, J, R any] struct {
+	groups   []*Group[K, J, R]
 	q        *Queue[K, J, R]
 	ctx      context.Context
 	cancel   context.CancelFunc
 	departed time.Time
 
 	// These are guarded by q.mu.
-	awaited int       // the jobs that have not been given up
-	heard   time.Time // when the store last answered this flight, or one before it
-	over    bool      // it has landed, or been abandoned
-}
-
-// Heard notes an answer from the store, for a Send that makes several round trips.
-func (f *Flight[K, J, R]) Heard() {
-	now := time.Now()
-	f.q.mu.Lock()
-	defer f.q.mu.Unlock()
-	f.heard, f.q.heard = now, now
+	awaited int  // the jobs that have not been given up
+	over    bool // it has landed, or been abandoned
 }
 
 // depart returns a flight for the caller to fly, or nil if none is due. q.mu is held.
-func (q *Queue[K, J, R]) depart(parent context.Context) *Flight[K, J, R] {
+func (q *Queue[K, J, R]) depart(parent context.Context) *flight[K, J, R] {
 	for len(q.ready) > 0 && q.flying < q.MaxFlights && (q.flying == 0 || len(q.ready) >= q.MaxKeys) {
-		f := &Flight[K, J, R]{q: q, departed: time.Now(), heard: q.heard}
-		for len(q.ready) > 0 && len(f.Groups) < q.MaxKeys {
+		f := &flight[K, J, R]{q: q, departed: time.Now()}
+		for len(q.ready) > 0 && len(f.groups) < q.MaxKeys {
 			g := q.ready[0]
 			q.ready[0], q.ready = nil, q.ready[1:]
 			f.board(g)
 		}
-		if len(f.Groups) > 0 {
+		if len(f.groups) > 0 {
 			f.ctx, f.cancel = context.WithCancel(parent)
 			q.flying++
 			return f
@@ -54,7 +44,7 @@ func (q *Queue[K, J, R]) depart(parent context.Context) *Flight[K, J, R] {
 // board adds g to f, without the jobs whose callers have left: a call that failed must
 // not be counted afterwards. In a backlog, it also leaves behind those whose deadline will
 // pass during the trip. Otherwise every place would go to a job that is about to expire.
-func (f *Flight[K, J, R]) board(g *Group[K, J, R]) {
+func (f *flight[K, J, R]) board(g *Group[K, J, R]) {
 	q := f.q
 	backlog, landing := len(q.ready) >= q.MaxKeys, f.departed.Add(q.tripTime+q.tripTime/4)
 	g.Jobs = make([]J, 0, len(g.seats))
@@ -68,27 +58,27 @@ func (f *Flight[K, J, R]) board(g *Group[K, J, R]) {
 		delete(q.latest, g.Key)
 		return
 	}
-	g.flight, f.Groups = f, append(f.Groups, g)
+	g.flight, f.groups = f, append(f.groups, g)
 	f.awaited += len(g.Jobs)
 }
 
 // flyAll flies f, and then each flight that takes its place.
-func (f *Flight[K, J, R]) flyAll() {
+func (f *flight[K, J, R]) flyAll() {
 	for f != nil {
 		f = f.fly(f.ctx)
 	}
 }
 
 // fly sends f and lands it. It returns the flight that takes its place, or nil.
-func (f *Flight[K, J, R]) fly(ctx context.Context) (next *Flight[K, J, R]) {
+func (f *flight[K, J, R]) fly(ctx context.Context) (next *flight[K, J, R]) {
 	f.send(ctx)
 	f.cancel()
-	answered := slices.ContainsFunc(f.Groups, func(g *Group[K, J, R]) bool { return g.Err == nil })
+	answered := slices.ContainsFunc(f.groups, func(g *Group[K, J, R]) bool { return g.Err == nil })
 
-	q, now := f.q, time.Now()
+	q := f.q
 	q.mu.Lock()
 	if answered {
-		f.heard, q.heard, q.tripTime = now, now, now.Sub(f.departed)
+		q.tripTime = time.Since(f.departed)
 	}
 	if f.over {
 		q.abandoned--
@@ -97,26 +87,26 @@ func (f *Flight[K, J, R]) fly(ctx context.Context) (next *Flight[K, J, R]) {
 	}
 	q.mu.Unlock()
 
-	for _, g := range f.Groups {
+	for _, g := range f.groups {
 		close(g.landed)
 	}
 	return next
 }
 
-func (f *Flight[K, J, R]) send(ctx context.Context) {
+func (f *flight[K, J, R]) send(ctx context.Context) {
 	defer func() {
 		if p := recover(); p != nil { // this may be a goroutine of ours, where nobody else could
-			for _, g := range f.Groups {
+			for _, g := range f.groups {
 				g.Err = fmt.Errorf("the store's client panicked: %v", p)
 			}
 		}
 	}()
-	f.q.Send(ctx, f)
+	f.q.Send(ctx, f.groups)
 }
 
 // giveUp notes that one job's answer is no longer awaited. After the last, the flight is
 // abandoned, so that a dead connection does not hold up other jobs.
-func (f *Flight[K, J, R]) giveUp() {
+func (f *flight[K, J, R]) giveUp() {
 	q := f.q
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -135,13 +125,13 @@ func (f *Flight[K, J, R]) giveUp() {
 
 // makeWay frees f's place and its keys. It returns one of the flights that depart as a
 // result, or nil, and starts any others. q.mu is held.
-func (f *Flight[K, J, R]) makeWay() *Flight[K, J, R] {
+func (f *flight[K, J, R]) makeWay() *flight[K, J, R] {
 	q := f.q
 	f.over = true
 	q.flying--
-	for _, g := range f.Groups {
+	for _, g := range f.groups {
 		if waiting := q.latest[g.Key]; waiting != g {
-			waiting.behind, q.ready = nil, append(q.ready, waiting)
+			q.ready = append(q.ready, waiting)
 		} else {
 			delete(q.latest, g.Key)
 		}

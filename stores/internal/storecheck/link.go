@@ -57,7 +57,7 @@ func OverLinks(t *testing.T, connect Connect, addrs ...string) {
 		for name, test := range map[string]func(*testing.T, Connect, Link){
 			"Conforms":  func(t *testing.T, connect Connect, link Link) { storetest.Run(t, connect(t, link)) },
 			"Healthy":   healthyIsNeverDegraded,
-			"LostReply": lostReplyRefusesNothing,
+			"LostReply": lostReplyCountsOnce,
 			"Faults":    exactUnderFaults,
 		} {
 			subtests[fmt.Sprint(roundTrip, "/", name)] = func(t *testing.T) { test(t, connect, NewLink(t, roundTrip, addrs...)) }
@@ -80,12 +80,12 @@ func InSomeTry(t *testing.T, check func(try int) error) {
 	t.Error("every try failed")
 }
 
-// A new process, whose first calls come all at once.
+// A new process, whose first calls come all at once. At 50 ms, Memcached needs three timeouts for them.
 func healthyIsNeverDegraded(t *testing.T, connect Connect, link Link) {
 	InSomeTry(t, func(try int) error {
 		l, log := Limiter(t, connect(t, link), 1)
 		var wg sync.WaitGroup
-		for i := range 300 {
+		for i := range 120 {
 			wg.Go(func() {
 				if allowed, degraded := Flood(t, l, fmt.Sprint(t.Name(), try, " ", i), 1, 2); allowed != 1 && degraded == 0 {
 					t.Errorf("key %d: %d were allowed at a limit of 1", i, allowed)
@@ -100,14 +100,30 @@ func healthyIsNeverDegraded(t *testing.T, connect Connect, link Link) {
 	})
 }
 
-func lostReplyRefusesNothing(t *testing.T, connect Connect, link Link) {
-	l, _ := Limiter(t, connect(t, link), 100, Patient)
-	key := t.Name()
-	Flood(t, l, key, 1, 1)
-	link.Each(func(p *testserver.Proxy) { p.CutReplies.Store(1) })
-	if allowed, degraded := Flood(t, l, key, 110, 1); allowed != 99 || degraded != 0 {
-		t.Errorf("%d were allowed and %d degraded, want 99 and 0", allowed, degraded)
+// The calls whose replies are lost fall back, whether they were sent alone or together.
+func lostReplyCountsOnce(t *testing.T, connect Connect, link Link) {
+	l, _ := Limiter(t, connect(t, link), 10, Patient)
+	together := func(do func(key string)) {
+		var wg sync.WaitGroup
+		for i := range 20 {
+			wg.Go(func() { do(fmt.Sprint(t.Name(), i)) })
+		}
+		wg.Wait()
 	}
+	call := func(key string) {
+		if allowed, _ := Flood(t, l, key, 1, 1); allowed != 1 {
+			t.Errorf("%s was refused", key)
+		}
+	}
+	together(call)
+	link.Each(func(p *testserver.Proxy) { p.CutReplies.Store(2) })
+	together(call)
+	link.Each(func(p *testserver.Proxy) { p.CutReplies.Store(0) })
+	together(func(key string) {
+		if d, _ := l.Allow(t.Context(), key, 0); d.Remaining < 8 || d.Degraded {
+			t.Errorf("%s, after 2 calls at a limit of 10: %+v", key, d)
+		}
+	})
 }
 
 // exactUnderFaults has four processes share keys, one after another, while connections are
