@@ -10,6 +10,8 @@ package retrysql
 import (
 	"context"
 	"database/sql"
+	"errors"
+	"io"
 	"time"
 
 	"github.com/retryquota/retryquota/retry"
@@ -68,7 +70,10 @@ func run(ctx context.Context, r *retry.Standard, op func(context.Context) error)
 // attempt runs one transaction. Its error is retryable only if nothing was committed.
 func attempt[T Tx](ctx context.Context, begin func(context.Context) (T, error), fn func(context.Context, T) error) error {
 	tx, err := begin(ctx)
-	if err != nil {
+	switch {
+	case errors.Is(err, io.EOF): // lib/pq's handshake was cut off; from fn, it could be the end of a file
+		return connectionError{err}
+	case err != nil:
 		return beforeCommit(err)
 	}
 	committing := false

@@ -79,6 +79,8 @@ func TestTransactWith(t *testing.T) {
 	}{
 		{"", nil, once, "nil"},
 		{"begin", connClosed, "begin " + once, "nil"},
+		{"begin", io.EOF, "begin " + once, "nil"},
+		{"fn", io.EOF, rolledBack, "same"},
 		{"begin", sqlError("28P01"), "begin", "same"},
 		{"fn", fmt.Errorf("debit: %w", errors.New("invalid connection")), afterARollback, "nil"},
 		{"fn", errors.Join(connClosed, io.EOF), afterARollback, "nil"},

@@ -90,6 +90,8 @@ func ofRedis(text string) verdict {
 	switch code, _, _ := strings.Cut(text, " "); code {
 	case "LOADING", "READONLY", "MASTERDOWN", "CLUSTERDOWN", "TRYAGAIN", "NOREPLICAS", "UNBLOCKED", "BUSY":
 		return passing
+	case "EXECABORT": // nothing ran; in a transaction, go-redis gives this in place of the above
+		return passing
 	case "OOM", "MISCONF":
 		return serverFault
 	}

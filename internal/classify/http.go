@@ -141,8 +141,8 @@ func (t *traits) noteReply(err error, s *shape, above covered) {
 		// The request got no response, so this is another server's, such as a token endpoint's.
 		t.network.broke = t.network.broke || class != Fatal
 		t.network.hopeless = t.network.hopeless || class == Fatal
-	} else if t.status == 0 {
-		t.status, t.statusClass = r.status, class
+	} else if t.status == 0 || t.status == r.status { // a wrapper may repeat the status without its headers
+		t.status, t.statusClass = r.status, max(t.statusClass, class)
 	}
 }
 
