@@ -8,21 +8,23 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/retryquota/retryquota/retry"
+	"github.com/retryquota/retryquota/retrysql"
 )
 
 // deposit adds to an account, and returns its new balance.
-func deposit(ctx context.Context, r *retry.Standard, pool *pgxpool.Pool, account, amount int) (int, error) {
-	return retry.Do(ctx, r, func(ctx context.Context) (balance int, err error) {
-		err = pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{IsoLevel: pgx.Serializable}, func(tx pgx.Tx) error {
-			if err := tx.QueryRow(ctx, "SELECT balance FROM accounts WHERE id = $1", account).Scan(&balance); err != nil {
-				return err
-			}
-			balance += amount
-			_, err := tx.Exec(ctx, "UPDATE accounts SET balance = $2 WHERE id = $1", account, balance)
+func deposit(ctx context.Context, r *retry.Standard, pool *pgxpool.Pool, account, amount int) (balance int, err error) {
+	begin := func(ctx context.Context) (pgx.Tx, error) {
+		return pool.BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.Serializable})
+	}
+	err = retrysql.TransactWith(ctx, r, begin, func(ctx context.Context, tx pgx.Tx) error {
+		if err := tx.QueryRow(ctx, "SELECT balance FROM accounts WHERE id = $1", account).Scan(&balance); err != nil {
 			return err
-		})
-		return balance, err
+		}
+		balance += amount
+		_, err := tx.Exec(ctx, "UPDATE accounts SET balance = $2 WHERE id = $1", account, balance)
+		return err
 	})
+	return balance, err
 }
 
 // A transaction that cannot be serialized is a Conflict, whose retries are free.

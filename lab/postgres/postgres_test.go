@@ -14,13 +14,15 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/retryquota/retryquota/internal/testserver"
 	"github.com/retryquota/retryquota/ratelimit"
 	"github.com/retryquota/retryquota/retry"
+	"github.com/retryquota/retryquota/retrysql"
 )
 
 func TestPostgreSQL(t *testing.T) {
-	s := newServer(t)
-	pool, err := pgxpool.New(t.Context(), s.url()+"&pool_max_conns=16")
+	s := testserver.NewPostgres(t)
+	pool, err := pgxpool.New(t.Context(), testserver.PostgresURL(s.Addr)+"&pool_max_conns=16")
 	check(t, err)
 	defer pool.Close()
 	_, err = pool.Exec(t.Context(), "CREATE TABLE accounts (id int PRIMARY KEY, balance int); INSERT INTO accounts SELECT generate_series(0, 7), 0")
@@ -30,6 +32,13 @@ func TestPostgreSQL(t *testing.T) {
 	t.Run("a deadlock", func(t *testing.T) { testDeadlock(t, pool) })
 	t.Run("invalid input", func(t *testing.T) { testInvalidInput(t, pool) })
 	testRestart(t, s, pool)
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
 }
 
 // A tally is a retryer that counts its retries by their class.
@@ -92,14 +101,12 @@ func testDeadlock(t *testing.T, pool *pgxpool.Pool) {
 			bothLocked.Wait()
 		})
 		wg.Go(func() {
-			_, err := retry.Do(t.Context(), r.Standard, func(ctx context.Context) (struct{}, error) {
-				return struct{}{}, pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
-					const lock = "SELECT FROM accounts WHERE id = $1 FOR UPDATE"
-					_, firstErr := tx.Exec(ctx, lock, first)
-					meet()
-					_, secondErr := tx.Exec(ctx, lock, 1-first)
-					return errors.Join(firstErr, secondErr)
-				})
+			err := retrysql.TransactWith(t.Context(), r.Standard, pool.Begin, func(ctx context.Context, tx pgx.Tx) error {
+				const lock = "SELECT FROM accounts WHERE id = $1 FOR UPDATE"
+				_, firstErr := tx.Exec(ctx, lock, first)
+				meet()
+				_, secondErr := tx.Exec(ctx, lock, 1-first)
+				return errors.Join(firstErr, secondErr)
 			})
 			if err != nil {
 				t.Error(err)
@@ -126,7 +133,7 @@ func testInvalidInput(t *testing.T, pool *pgxpool.Pool) {
 }
 
 // Workers query in a loop while the server is stopped, and started half a second later.
-func testRestart(t *testing.T, s *server, pool *pgxpool.Pool) {
+func testRestart(t *testing.T, s *testserver.Postgres, pool *pgxpool.Pool) {
 	type result struct{ lost, held atomic.Int64 }
 	var holding, notHolding result
 	ctx, stop := context.WithCancel(t.Context())
@@ -162,9 +169,9 @@ func testRestart(t *testing.T, s *server, pool *pgxpool.Pool) {
 		}
 	}
 	time.Sleep(200 * time.Millisecond)
-	s.stop()
+	s.Stop()
 	time.Sleep(500 * time.Millisecond)
-	s.start()
+	s.Start()
 	stop()
 	wg.Wait()
 	t.Logf("a restart lost %d calls, and %d without holding", holding.lost.Load(), notHolding.lost.Load())

@@ -1,9 +1,8 @@
 //go:build unix
 
-package postgres
+package testserver
 
 import (
-	"context"
 	"os"
 	"os/exec"
 	"os/user"
@@ -11,26 +10,26 @@ import (
 	"strconv"
 	"syscall"
 	"testing"
-
-	"github.com/jackc/pgx/v5"
-
-	"github.com/retryquota/retryquota/internal/testserver"
 )
 
-// A server is a PostgreSQL of one test's own, on a free loopback port.
-type server struct {
+// A Postgres is a PostgreSQL server of one test's own, on a free loopback port.
+type Postgres struct {
+	Addr string
+
 	t              *testing.T
 	bin, dir, port string
 	account        *syscall.Credential // nil for the test's own
 	cmd            *exec.Cmd           // nil while it is stopped
 }
 
-func newServer(t *testing.T) *server {
+// NewPostgres starts a server that ends with the test.
+func NewPostgres(t *testing.T) *Postgres {
 	installed, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb")
 	if len(installed) == 0 {
-		t.Skip("PostgreSQL is not in /usr/lib/postgresql: install Debian's package postgresql")
+		t.Skip("PostgreSQL is not in /usr/lib/postgresql: install Debian's package testserverql")
 	}
-	s := &server{t: t, bin: filepath.Dir(installed[len(installed)-1]), port: testserver.FreePort(t)}
+	s := &Postgres{t: t, bin: filepath.Dir(installed[len(installed)-1]), port: FreePort(t)}
+	s.Addr = "127.0.0.1:" + s.port
 
 	var err error
 	s.dir, err = os.MkdirTemp("", "postgres") //nolint:usetesting // another user could not enter t.TempDir
@@ -48,8 +47,8 @@ func newServer(t *testing.T) *server {
 	if out, err := s.command("initdb", "--username=test", "--auth=trust", "--no-sync", "--no-locale").CombinedOutput(); err != nil {
 		t.Fatalf("initdb: %v\n%s", err, out)
 	}
-	t.Cleanup(s.stop)
-	s.start()
+	t.Cleanup(s.Stop)
+	s.Start()
 	return s
 }
 
@@ -60,29 +59,27 @@ func check(t *testing.T, err error) {
 	}
 }
 
-func (s *server) command(program string, args ...string) *exec.Cmd {
+func (s *Postgres) command(program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(filepath.Join(s.bin, program), append([]string{"-D", s.dir}, args...)...)
 	cmd.Dir, cmd.SysProcAttr = s.dir, &syscall.SysProcAttr{Credential: s.account}
 	return cmd
 }
 
-func (s *server) url() string {
-	return "postgres://test@127.0.0.1:" + s.port + "/postgres?sslmode=disable"
-}
+// PostgresURL returns the URL of a Postgres that is reached at addr.
+func PostgresURL(addr string) string { return "postgres://test@" + addr + "/postgres?sslmode=disable" }
 
-// start returns once the server accepts queries.
-func (s *server) start() {
+// Start returns once the server accepts queries.
+func (s *Postgres) Start() {
 	cmd := s.command("postgres", "-h", "127.0.0.1", "-p", s.port, "-k", "", "-c", "fsync=off", "-c", "deadlock_timeout=10ms")
 	check(s.t, cmd.Start())
 	s.cmd = cmd
-	testserver.Eventually(s.t, "PostgreSQL to start", func() bool {
-		conn, err := pgx.Connect(context.Background(), s.url())
-		return err == nil && conn.Close(context.Background()) == nil
+	Eventually(s.t, "PostgreSQL to start", func() bool {
+		return exec.Command(filepath.Join(s.bin, "pg_isready"), "-h", "127.0.0.1", "-p", s.port, "-U", "test", "-d", "postgres").Run() == nil
 	})
 }
 
-// stop is PostgreSQL's fast shutdown, which ends every session with 57P01.
-func (s *server) stop() {
+// Stop is PostgreSQL's fast shutdown, which ends every session with 57P01.
+func (s *Postgres) Stop() {
 	if s.cmd != nil {
 		_ = s.cmd.Process.Signal(os.Interrupt)
 		_ = s.cmd.Wait()
