@@ -39,106 +39,74 @@ type Group[K comparable, J, R any] struct {
 	Results []R
 	Err     error
 
-	seats  []*seat[J]
-	flight *flight[K, J, R] // nil until it departs
-	landed chan struct{}
+	seats  []*seat[J, R]    // once it has departed, one for each of Jobs
+	flight *flight[K, J, R] // nil until then
 }
 
 // A seat is one call of Do.
-type seat[J any] struct {
-	job      J
-	deadline time.Time // the caller's, or zero
-	gone     bool      // the caller left before the job was sent
-	sent     bool
-	place    int // in Jobs, once sent
+type seat[J, R any] struct {
+	job        J
+	deadline   time.Time // the caller's, or zero
+	gone, sent bool      // whether the caller has left, and the job has departed; guarded by the Queue's mu
+
+	result R
+	landed chan struct{}
 }
 
 // Do has job sent, and returns its result. A job whose caller leaves in time is not sent.
-func (q *Queue[K, J, R]) Do(ctx context.Context, key K, job J) (result R, err error) {
-	call, s := storeguard.CallOf(ctx), &seat[J]{job: job}
+func (q *Queue[K, J, R]) Do(ctx context.Context, key K, job J) (none R, _ error) {
+	call, s := storeguard.CallOf(ctx), &seat[J, R]{job: job, landed: make(chan struct{})}
 	s.deadline, _ = call.Caller().Deadline()
 
 	q.mu.Lock()
-	g, idle := q.group(key), q.flying == 0
+	g := q.group(key)
 	g.seats = append(g.seats, s)
-	parent := context.Background()
-	if idle { // the flight is this caller's alone, so it can carry the caller's trace
-		parent = context.WithoutCancel(ctx)
+	var own *flight[K, J, R]
+	if q.flying == 0 { // the flight is this caller's alone, so it can carry the caller's trace
+		own = q.nextFlight(context.WithoutCancel(ctx))
 	}
-	f := q.depart(parent)
+	q.depart()
 	q.mu.Unlock()
 
-	if deadline, ok := call.Deadline(); ok && idle && q.HonoursDeadlines {
-		if next := f.fly(withDeadline{ctx, deadline}); next != nil {
-			go next.flyAll()
+	if own != nil {
+		if deadline, ok := call.Deadline(); ok && q.HonoursDeadlines {
+			ctx, cancel := context.WithDeadline(ctx, deadline)
+			defer cancel()
+			own.fly(ctx)
+			return s.result, g.Err
 		}
-		return g.result(s)
+		go own.fly(own.ctx)
 	}
-	if f != nil {
-		go f.flyAll()
-	}
-	if err := q.await(ctx, call, g, s); err != nil {
-		return result, err
-	}
-	return g.result(s)
-}
-
-// withDeadline shows the client when a guarded call's context will end.
-type withDeadline struct {
-	context.Context
-	deadline time.Time
-}
-
-func (c withDeadline) Deadline() (time.Time, bool) { return c.deadline, true }
-
-func (g *Group[K, J, R]) result(s *seat[J]) (result R, err error) {
-	if g.Err != nil {
-		return result, g.Err
-	}
-	return g.Results[s.place], nil
-}
-
-// await returns nil once s has been sent and has landed.
-func (q *Queue[K, J, R]) await(ctx context.Context, call *storeguard.Call, g *Group[K, J, R], s *seat[J]) error {
 	select {
-	case <-g.landed:
-		if s.sent {
-			return nil
-		}
-		<-call.Caller().Done() // s was not sent because its caller's deadline is near
+	case <-s.landed:
+		return s.result, g.Err
 	case <-call.Caller().Done():
 	case <-ctx.Done():
 	}
-	sent := q.withdraw(s)
+
+	q.mu.Lock()
+	s.gone = true // so s.sent no longer changes
+	q.mu.Unlock()
 	switch {
-	case ctx.Err() != nil:
-		if sent {
-			g.flight.giveUp()
-		}
-		return ctx.Err()
-	case sent:
-		return call.Leave(func() error { return g.outcome(ctx) })
+	case !s.sent && ctx.Err() == nil:
+		return none, call.Leave(nil)
+	case ctx.Err() == nil:
+		return none, call.Leave(func() error { return g.outcome(ctx, s) })
+	case s.sent:
+		g.flight.giveUp()
 	}
-	return call.Leave(nil)
+	return none, ctx.Err()
 }
 
-// outcome waits for g, which has departed, on behalf of a caller who has left.
-func (g *Group[K, J, R]) outcome(ctx context.Context) error {
+// outcome waits for s, which was sent, on behalf of a caller who has left.
+func (g *Group[K, J, R]) outcome(ctx context.Context, s *seat[J, R]) error {
 	select {
-	case <-g.landed:
+	case <-s.landed:
 		return g.Err
 	case <-ctx.Done():
 		g.flight.giveUp()
 		return ctx.Err()
 	}
-}
-
-// withdraw keeps s from being sent, and reports whether it is too late for that.
-func (q *Queue[K, J, R]) withdraw(s *seat[J]) (sent bool) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	s.gone = true
-	return s.sent
 }
 
 // group returns the group that a new job for key joins. q.mu is held.
@@ -147,7 +115,7 @@ func (q *Queue[K, J, R]) group(key K) *Group[K, J, R] {
 	if last != nil && last.flight == nil {
 		return last
 	}
-	g := &Group[K, J, R]{Key: key, landed: make(chan struct{})}
+	g := &Group[K, J, R]{Key: key}
 	if last == nil { // otherwise it is ready when the flight that has its key lands
 		q.ready = append(q.ready, g)
 	}

@@ -23,22 +23,29 @@ type flight[K comparable, J, R any] struct {
 	over    bool // it has landed, or been abandoned
 }
 
-// depart returns a flight for the caller to fly, or nil if none is due. q.mu is held.
-func (q *Queue[K, J, R]) depart(parent context.Context) *flight[K, J, R] {
-	for len(q.ready) > 0 && q.flying < q.MaxFlights && (q.flying == 0 || len(q.ready) >= q.MaxKeys) {
-		f := &flight[K, J, R]{q: q, departed: time.Now()}
-		for len(q.ready) > 0 && len(f.groups) < q.MaxKeys {
-			g := q.ready[0]
-			q.ready[0], q.ready = nil, q.ready[1:]
-			f.board(g)
-		}
-		if len(f.groups) > 0 {
-			f.ctx, f.cancel = context.WithCancel(parent)
-			q.flying++
-			return f
+// depart starts the flights that are due. q.mu is held.
+func (q *Queue[K, J, R]) depart() {
+	for len(q.ready) > 0 && q.flying == 0 || len(q.ready) >= q.MaxKeys && q.flying < q.MaxFlights {
+		if f := q.nextFlight(context.Background()); f != nil {
+			go f.fly(f.ctx)
 		}
 	}
-	return nil
+}
+
+// nextFlight fills a flight, or returns nil if no job is left to send. q.mu is held.
+func (q *Queue[K, J, R]) nextFlight(parent context.Context) *flight[K, J, R] {
+	f := &flight[K, J, R]{q: q, departed: time.Now()}
+	for len(q.ready) > 0 && len(f.groups) < q.MaxKeys {
+		g := q.ready[0]
+		q.ready[0], q.ready = nil, q.ready[1:]
+		f.board(g)
+	}
+	if len(f.groups) == 0 {
+		return nil
+	}
+	f.ctx, f.cancel = context.WithCancel(parent)
+	q.flying++
+	return f
 }
 
 // board adds g to f, without the jobs whose callers have left: a call that failed must
@@ -47,50 +54,45 @@ func (q *Queue[K, J, R]) depart(parent context.Context) *flight[K, J, R] {
 func (f *flight[K, J, R]) board(g *Group[K, J, R]) {
 	q := f.q
 	backlog, landing := len(q.ready) >= q.MaxKeys, f.departed.Add(q.tripTime+q.tripTime/4)
-	g.Jobs = make([]J, 0, len(g.seats))
-	for _, s := range g.seats {
-		doomed := backlog && !s.deadline.IsZero() && s.deadline.Before(landing)
-		if !s.gone && !doomed {
-			s.sent, s.place, g.Jobs = true, len(g.Jobs), append(g.Jobs, s.job)
-		}
-	}
-	if len(g.Jobs) == 0 {
+	g.seats = slices.DeleteFunc(g.seats, func(s *seat[J, R]) bool {
+		return s.gone || backlog && !s.deadline.IsZero() && s.deadline.Before(landing)
+	})
+	if len(g.seats) == 0 {
 		delete(q.latest, g.Key)
 		return
 	}
-	g.flight, f.groups = f, append(f.groups, g)
+	g.flight, g.Jobs, f.groups = f, make([]J, len(g.seats)), append(f.groups, g)
+	for i, s := range g.seats {
+		s.sent, g.Jobs[i] = true, s.job
+	}
 	f.awaited += len(g.Jobs)
 }
 
-// flyAll flies f, and then each flight that takes its place.
-func (f *flight[K, J, R]) flyAll() {
-	for f != nil {
-		f = f.fly(f.ctx)
-	}
-}
-
-// fly sends f and lands it. It returns the flight that takes its place, or nil.
-func (f *flight[K, J, R]) fly(ctx context.Context) (next *flight[K, J, R]) {
+// fly sends f, and lands it.
+func (f *flight[K, J, R]) fly(ctx context.Context) {
 	f.send(ctx)
 	f.cancel()
-	answered := slices.ContainsFunc(f.groups, func(g *Group[K, J, R]) bool { return g.Err == nil })
 
 	q := f.q
 	q.mu.Lock()
-	if answered {
+	if slices.ContainsFunc(f.groups, func(g *Group[K, J, R]) bool { return g.Err == nil }) {
 		q.tripTime = time.Since(f.departed)
 	}
 	if f.over {
 		q.abandoned--
 	} else {
-		next = f.makeWay()
+		f.makeWay()
 	}
 	q.mu.Unlock()
 
 	for _, g := range f.groups {
-		close(g.landed)
+		for i, s := range g.seats {
+			if g.Err == nil {
+				s.result = g.Results[i]
+			}
+			close(s.landed)
+		}
 	}
-	return next
 }
 
 func (f *flight[K, J, R]) send(ctx context.Context) {
@@ -107,25 +109,21 @@ func (f *flight[K, J, R]) send(ctx context.Context) {
 // giveUp notes that one job's answer is no longer awaited. After the last, the flight is
 // abandoned, so that a dead connection does not hold up other jobs.
 func (f *flight[K, J, R]) giveUp() {
-	q := f.q
-	q.mu.Lock()
-	defer q.mu.Unlock()
+	f.q.mu.Lock()
+	defer f.q.mu.Unlock()
 	f.awaited--
 	if f.awaited > 0 || f.over {
 		return
 	}
 	f.cancel() // also stops the client from sending it again
-	if q.abandoned < maxAbandoned {
-		q.abandoned++
-		if next := f.makeWay(); next != nil {
-			go next.flyAll()
-		}
+	if f.q.abandoned < maxAbandoned {
+		f.q.abandoned++
+		f.makeWay()
 	}
 }
 
-// makeWay frees f's place and its keys. It returns one of the flights that depart as a
-// result, or nil, and starts any others. q.mu is held.
-func (f *flight[K, J, R]) makeWay() *flight[K, J, R] {
+// makeWay gives f's place and its keys to the next flights. q.mu is held.
+func (f *flight[K, J, R]) makeWay() {
 	q := f.q
 	f.over = true
 	q.flying--
@@ -136,9 +134,5 @@ func (f *flight[K, J, R]) makeWay() *flight[K, J, R] {
 			delete(q.latest, g.Key)
 		}
 	}
-	next := q.depart(context.Background())
-	for other := q.depart(context.Background()); other != nil; other = q.depart(context.Background()) {
-		go other.flyAll()
-	}
-	return next
+	q.depart()
 }
