@@ -26,8 +26,9 @@ type line struct {
 
 type waiter struct {
 	cost   uint
-	place  *list.Element // nil once it has left, or been answered
-	answer chan grant
+	place  *list.Element
+	answer chan grant // unbuffered, so that no grant goes to a caller who has left
+	left   <-chan struct{}
 }
 
 // A grant is what GetToken returns.
@@ -38,22 +39,18 @@ type grant struct {
 
 // wait is GetToken for a caller who has to queue.
 func (q *Quota) wait(ctx context.Context, cost uint) (func() error, error) {
-	w := &waiter{cost: cost, answer: make(chan grant, 1)}
+	waiting, cancel := context.WithTimeout(ctx, q.maxWait)
+	defer cancel()
+	w := &waiter{cost: cost, answer: make(chan grant), left: waiting.Done()}
 	if start := q.line.join(w); start {
 		go q.serve()
 	}
-	timeout := time.NewTimer(q.maxWait)
-	defer timeout.Stop()
 	select {
 	case g := <-w.answer:
 		return g.release, g.err
-	case <-timeout.C:
-	case <-ctx.Done():
+	case <-w.left:
 	}
-	if !q.line.remove(w) { // it was answered at the same moment
-		g := <-w.answer
-		return g.release, g.err
-	}
+	q.line.remove(w)
 	if q.line.length.Load() == 0 {
 		q.line.signal()
 	}
@@ -93,10 +90,13 @@ func (q *Quota) pay(party []*waiter) (progress bool) {
 			continue
 		}
 		progress = true
-		if q.line.remove(w) {
-			w.answer <- grant{release, err}
-		} else if err == nil {
-			_ = release() // its caller has left
+		q.line.remove(w)
+		select {
+		case w.answer <- grant{release, err}:
+		case <-w.left:
+			if err == nil {
+				_ = release()
+			}
 		}
 	}
 	return progress
@@ -112,17 +112,12 @@ func (l *line) join(w *waiter) (start bool) {
 	return start
 }
 
-// remove takes w out, and reports whether it was still in.
-func (l *line) remove(w *waiter) bool {
+// remove takes w out, if it is still in.
+func (l *line) remove(w *waiter) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if w.place == nil {
-		return false
-	}
 	l.waiters.Remove(w.place)
-	w.place = nil
-	l.length.Add(-1)
-	return true
+	l.length.Store(int64(l.waiters.Len()))
 }
 
 // front returns the first waiter, and those behind it that tokens would pay for too.
