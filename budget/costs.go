@@ -21,7 +21,7 @@ type Costs struct {
 
 // NewCosts returns a price list whose keys are http.ServeMux patterns, such as
 // "GET /v2/status" or "api.example.com/items/{id}". The most specific pattern wins,
-// and a request that matches none costs fallback.
+// and a request that matches none costs fallback. A host matches on any port, and in any spelling.
 //
 // A pattern that is malformed, has a port, or conflicts with another, is an error.
 func NewCosts(fallback uint, byPattern map[string]uint) (*Costs, error) {

@@ -31,7 +31,8 @@ var (
 )
 
 // A Guard times out calls to one store. For each of the store's shards, it logs when that
-// starts to fail and when it is back, and lets only probes through while it is down.
+// starts to fail and when it is back, and lets only probes through while it is down. One
+// timeout takes a shard down, and so do three errors in a row.
 //
 // It is safe for concurrent use. Make one with [New], and call through it with [Do].
 type Guard struct {

@@ -24,7 +24,7 @@ import (
 type Options struct {
 	// Weighted picks the counting rule. By default a window has 20 buckets and the
 	// weight is 1: no span of the window's length ever holds more than the limit,
-	// and a greedy caller gets 95% of the rate.
+	// and a greedy caller gets 95% of the rate, since a call leaves it up to 5% late.
 	//
 	// With Weighted a window is one bucket, and the previous one counts by the share
 	// that still overlaps. That gives the full rate from two counters, but a burst

@@ -11,6 +11,7 @@ import (
 
 // A MemoryStore is a [Store] for one process. It has no goroutine: a key that has
 // been idle for about two windows (four if Weighted) is dropped by a later call, for any key.
+// It keeps a 127-bit hash in place of each key, so long keys take no more memory.
 //
 // It reads the Unix clock once, and the monotonic clock from there on, so setting the
 // system's time frees no room. Make one with [NewMemoryStore].

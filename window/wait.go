@@ -13,7 +13,8 @@ import (
 )
 
 // Wait takes cost from key's window when there is room. This Limiter's waiters for a key
-// are served in order of arrival, though Allow does not queue behind them.
+// are served in order of arrival, though Allow does not queue behind them. While the
+// store fails, they ask again about once a second, in case it is back.
 //
 // As soon as it knows that the wait is longer than MaxWait, it fails with a
 // [budget.ExhaustedError]. If the wait would pass ctx's deadline, that error also

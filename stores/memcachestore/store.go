@@ -3,7 +3,8 @@
 // Each bucket of a window is a counter. A decision reads them, adds what fits to the newest,
 // and takes back what the sum then shows to be too much. It therefore never admits more
 // than the limit, unless Memcached evicts a counter or restarts, or the processes' clocks
-// disagree. Each process goes by its own clock, since Memcached does not share one.
+// disagree. Each process goes by its own clock, since Memcached does not share one. Clocks
+// that differ can add what is admitted within that difference.
 //
 // A refusal takes one round trip. An admission takes two, or three in a bucket under 2 s and
 // near the edge of a longer one. Losing the last room to another process takes one more.
@@ -28,8 +29,8 @@ import (
 // Limits are capped at 2^53-1. A key's counters are spread over all the client's
 // servers, so the failure of any of them is a failure of the Store.
 //
-// A clock that steps back frees no room, except for a Store that is made after a step of
-// more than a window, while the counters from before it last.
+// A clock that steps back frees no room. Only a Store that is made after a step of more than
+// a window misses the counts from before it.
 type Store struct {
 	client *memcache.Client
 	queue  batch.Queue[string, window.Request, window.Decision]

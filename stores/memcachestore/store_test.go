@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -395,17 +396,21 @@ func TestTooManyKeysFallBack(t *testing.T) {
 		wg       sync.WaitGroup
 		degraded atomic.Int64
 	)
-	start := time.Now()
-	for i := range 2000 {
+	start, waits := time.Now(), make([]time.Duration, 2000)
+	for i := range waits {
 		time.Sleep(time.Until(start.Add(time.Duration(i) * time.Second / 400)))
 		wg.Go(func() {
-			storecheck.Promptly(t, func() {
-				_, n := storecheck.Flood(t, l, strconv.Itoa(i), 1, 1)
-				degraded.Add(n)
-			})
+			began := time.Now()
+			_, n := storecheck.Flood(t, l, strconv.Itoa(i), 1, 1)
+			degraded.Add(n)
+			waits[i] = time.Since(began)
 		})
 	}
 	wg.Wait()
+	t.Logf("%d of 2,000 fell back, and the longest wait was %v", degraded.Load(), slices.Max(waits))
+	if slices.Max(waits) > 4*time.Second { // package storeguard shows the exact bound, on a fake clock
+		t.Error("a call waited too long")
+	}
 	if n := degraded.Load(); n == 0 || n == 2000 || !strings.Contains(log.String(), "no answer within") {
 		t.Errorf("%d were degraded, with the log %s", n, log)
 	}

@@ -45,7 +45,9 @@ func ExampleQuota() {
 	client := redis.NewClient(&redis.Options{Addr: addr})
 	defer client.Close()
 
-	quota := redisstore.NewQuota(client, "orders")
+	quota := redisstore.NewQuota(client, "orders", func(o *redisstore.QuotaOptions) {
+		o.MaxWait = 2 * time.Second
+	})
 	defer quota.Close()
 	r := retry.NewStandard(func(o *retry.StandardOptions) { o.RateLimiter = quota })
 

@@ -42,11 +42,15 @@ type QuotaOptions struct {
 // sent in batches, so call [Quota.Close] before exiting, and [Quota.Flush] before being
 // frozen. While the server is unreachable, a local [ratelimit.Elastic] stands in.
 //
+// Credit that is sent twice is applied once, and the cost of a retry whose reply was lost
+// comes back. A process that is killed loses the tokens that it held or had not flushed.
+//
 // It is safe for concurrent use. Make one with [NewQuota].
 type Quota struct {
 	ledger *ledger
 	guard  *storeguard.Guard
 	local  *ratelimit.Elastic
+	tokens uint // local's capacity without deposits
 
 	flushSoon  *alarm        // for new credit
 	flushAgain *alarm        // after a failure, which also shows when the server is back
@@ -55,7 +59,6 @@ type Quota struct {
 	closed    atomic.Bool
 	closeOnce func() error
 
-	tokens  uint
 	maxWait time.Duration
 	line    line
 }
@@ -90,7 +93,7 @@ func NewQuota(client redis.UniversalClient, key string, optFns ...func(*QuotaOpt
 
 // GetToken takes cost tokens, and returns a func that gives them back. Calls of that
 // func after the first do nothing. With MaxWait set, this process's callers queue in
-// order of arrival.
+// order of arrival, and ask every 100 ms.
 //
 // It takes nothing if it fails: with a [ratelimit.QuotaExceededError], or with an error
 // that matches ctx.Err(). A failure of the server is not an error.

@@ -18,6 +18,7 @@ import (
 // deposits of the last Window, are sent when it is back.
 func (q *Quota) Flush(ctx context.Context) error {
 	if q.guard.Down("") && !q.closed.Load() {
+		q.flushAgain.set()
 		return errors.New("redisstore: flushing the quota: the server is down")
 	}
 	// After Close there is no later chance, so even a server that is down is tried.

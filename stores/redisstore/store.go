@@ -3,6 +3,9 @@
 //
 // Each decision is one atomic script, on the server's clock. Concurrent callers share
 // round trips. Every key that it writes starts with "retryquota:1:" and expires.
+//
+// By default a Cluster stops serving every key once it has lost a primary without a replica.
+// Set cluster-require-full-coverage to no to keep the other shards going.
 package redisstore
 
 import (
