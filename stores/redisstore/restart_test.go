@@ -28,12 +28,12 @@ func inRestart(t *testing.T, client *redis.Client, name string, quotaOptions fun
 		failed, requests atomic.Int64
 	)
 	start := time.Now()
-	op := func(context.Context) (int, error) {
+	op := func(context.Context) (struct{}, error) {
 		if at := time.Since(start); at < length/4 || at >= length*3/4 {
-			return 0, nil
+			return struct{}{}, nil
 		}
 		requests.Add(1)
-		return 0, retry.Mark(errors.New("restarting"), retry.Transient)
+		return struct{}{}, retry.Mark(errors.New("restarting"), retry.Transient)
 	}
 	process := func() {
 		r := retry.NewStandard()

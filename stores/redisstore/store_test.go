@@ -163,7 +163,7 @@ func TestSentinelFailover(t *testing.T) {
 	})
 
 	client, replicated := sentinel(t, primary), replica.Subscribe(t.Context(), "after")
-	defer replicated.Close()
+	defer func() { _ = replicated.Close() }()
 	l, _ = storecheck.Limiter(t, redisstore.New(client), 5)
 	storecheck.AwaitRecovery(t, l)
 	testserver.Eventually(t, "the sentinel to find the replica", func() bool {

@@ -115,29 +115,37 @@ func newGuard(timeout time.Duration) *storeguard.Guard {
 	return storeguard.New(timeout, slog.New(slog.DiscardHandler))
 }
 
+// overload starts 2,000 jobs at the given interval, and counts those that call says were answered.
+func overload(interval time.Duration, call func(key string) error) int64 {
+	var (
+		wg       sync.WaitGroup
+		answered atomic.Int64
+	)
+	for i := range 2000 {
+		wg.Go(func() {
+			if call(fmt.Sprint(i)) == nil {
+				answered.Add(1)
+			}
+		})
+		time.Sleep(interval)
+	}
+	wg.Wait()
+	time.Sleep(time.Minute) // for the rest to land
+	return answered.Load()
+}
+
 // Ten times more jobs arrive than can be sent. A store that wraps ours is not cooperative.
 func TestOverloadSendsJobsThatCanStillBeAnswered(t *testing.T) {
 	for _, cooperative := range []bool{true, false} {
 		synctest.Test(t, func(t *testing.T) {
 			d, g := newDoubler(t), newGuard(2*time.Second)
-			var (
-				wg       sync.WaitGroup
-				answered atomic.Int64
-			)
-			for i := range 2000 {
-				wg.Go(func() {
-					ctx, cancel := context.WithTimeout(t.Context(), 4*time.Second)
-					defer cancel()
-					if d.guarded(ctx, g, cooperative, fmt.Sprint(i), 1) == nil {
-						answered.Add(1)
-					}
-				})
-				time.Sleep(50 * time.Millisecond)
-			}
-			wg.Wait()
-			time.Sleep(2 * time.Second)
-			if sent := 2 * len(d.sent()); answered.Load() < 200 || sent > 210 || g.Failing("") {
-				t.Errorf("cooperative %v: about %d were sent, and %d answered", cooperative, sent, answered.Load())
+			answered := overload(50*time.Millisecond, func(key string) error {
+				ctx, cancel := context.WithTimeout(t.Context(), 4*time.Second)
+				defer cancel()
+				return d.guarded(ctx, g, cooperative, key, 1)
+			})
+			if sent := 2 * len(d.sent()); answered < 200 || sent > 210 || g.Failing("") {
+				t.Errorf("cooperative %v: about %d were sent, and %d answered", cooperative, sent, answered)
 			}
 		})
 	}
@@ -176,26 +184,16 @@ func TestAbandonedFlightsGiveUpTheirTurnWithinABound(t *testing.T) {
 func TestBacklogIsShed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d, g := newDoubler(t), newGuard(2*time.Second)
-		var (
-			wg       sync.WaitGroup
-			answered atomic.Int64
-		)
-		for i := range 2000 {
-			wg.Go(func() {
-				start := time.Now()
-				if d.guarded(t.Context(), g, true, fmt.Sprint(i), 1) == nil {
-					answered.Add(1)
-				}
-				if waited := time.Since(start); waited > 10*time.Second {
-					t.Errorf("job %d waited for %v", i, waited)
-				}
-			})
-			time.Sleep(250 * time.Millisecond)
-		}
-		wg.Wait()
-		time.Sleep(time.Minute) // for the rest to land
-		if n := answered.Load(); n < 500 {
-			t.Errorf("%d were answered, where the store had time for 1,000", n)
+		answered := overload(250*time.Millisecond, func(key string) error {
+			start := time.Now()
+			err := d.guarded(t.Context(), g, true, key, 1)
+			if waited := time.Since(start); waited > 10*time.Second {
+				t.Errorf("job %s waited for %v", key, waited)
+			}
+			return err
+		})
+		if answered < 500 {
+			t.Errorf("%d were answered, where the store had time for 1,000", answered)
 		}
 	})
 }
