@@ -48,7 +48,7 @@ linters:
   exclusions:
     rules:
       # These walk an error's tree themselves, one node at a time.
-      - path: retry/(traits|network)\.go|internal/redact/
+      - path: internal/classify/|internal/redact/
         linters: [errorlint]
       # The benchmarks' stub responses have no body.
       - path: bench_test\.go|lab/peers/http_test\.go

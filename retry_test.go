@@ -40,8 +40,8 @@ func TestOutageMakesNoStorm(t *testing.T) {
 			})
 		}
 		wg.Wait()
-		// The quota pays for 35 retries.
-		if attempts.Load() != 1035 || refused.Load() < 1000-35/2 {
+		// The quota pays for at most 35 retries, and some are spent on finding out whether the dependency is back.
+		if attempts.Load() > 1035 || attempts.Load() == 1000 || refused.Load() < 1000-35/2 {
 			t.Errorf("%d attempts and %d refusals", attempts.Load(), refused.Load())
 		}
 	})

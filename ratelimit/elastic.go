@@ -103,7 +103,8 @@ func (e *Elastic) GetToken(ctx context.Context, cost uint) (func() error, error)
 	}
 	e.lock()
 	if cost == 0 || e.waiters.Len() == 0 || cost > e.bucket.Capacity() {
-		if a, final := e.try(cost); final || e.maxWait <= 0 {
+		// A retryer that is told to queue comes back with a lower cost, which may fit the capacity.
+		if a, final := e.try(cost); a.granted || e.maxWait <= 0 || final && MayQueue(ctx) == nil {
 			e.unlock()
 			return e.reply(a, cost)
 		}

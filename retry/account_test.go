@@ -35,9 +35,9 @@ func TestWhatAnErrorSaysOfTheDependency(t *testing.T) {
 		{status(400), healthy}, {fmt.Errorf("get: %w", status(404)), healthy}, {retry.Mark(status(409), retry.Fatal), healthy},
 		{sqlState("23505"), healthy}, {sqlState("40001"), healthy}, {sqlState("40P01"), healthy},
 		{retry.Progress(errBusy), healthy}, {retry.Progress(retry.Mark(errFatal, retry.Fatal)), healthy},
-		{errFatal, unknown}, {status(408), unknown}, {status(501), unknown}, {retry.Mark(errThrottle, retry.Fatal), unknown},
+		{errFatal, unknown}, {status(501), unknown}, {retry.Mark(errThrottle, retry.Fatal), unknown},
 		{sqlState("53100"), unknown}, {sqlState("57014"), unknown}, {sqlState("58030"), unknown}, {sqlState("XX000"), unknown},
-		{errBusy, unhealthy}, {errThrottle, unhealthy}, {retry.Mark(status(404), retry.Transient), unhealthy},
+		{errBusy, unhealthy}, {status(408), unhealthy}, {errThrottle, unhealthy}, {retry.Mark(status(404), retry.Transient), unhealthy},
 		{sqlState("08006"), unhealthy}, {sqlState("53300"), unhealthy}, {sqlState("57P01"), unhealthy},
 		{&retry.Error{Last: status(404)}, unhealthy}, {&retry.Error{Last: retry.Progress(errBusy)}, unhealthy},
 		{errors.Join(status(400), ratelimit.QuotaExceededError{}), unhealthy},
@@ -83,8 +83,8 @@ func TestWithSharesTheQuotaAndWhatIsKnown(t *testing.T) {
 		r.Standard = parent.With(func(o *retry.StandardOptions) { o.MaxAttempts, o.RateLimiter = o.MaxAttempts+2, ratelimit.None })
 		wantStop(t, r.do(t.Context(), errBusy), retry.AttemptsSpent)
 		r.want(t, 5, 400-4*14)
-		if last := r.events[len(r.events)-1]; last.Name != "db" || last.Held == 0 || parent.MaxAttempts() != 3 {
-			t.Errorf("the last event is %+v, and the parent has %d attempts", last, parent.MaxAttempts())
+		if e := r.events[len(r.events)-4]; e.Name != "db" || e.Held == 0 || parent.MaxAttempts() != 3 {
+			t.Errorf("the first retry's event is %+v, and the parent has %d attempts", e, parent.MaxAttempts())
 		}
 	})
 }

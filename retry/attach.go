@@ -4,21 +4,9 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/aws/smithy-go/middleware"
-	smithyhttp "github.com/aws/smithy-go/transport/http"
-)
-
-// The IDs of steps in a smithy-go stack.
-const (
-	sdkRetryID = "Retry"
-
-	attachmentID = "retryquota.Attach"
-	callID       = "retryquota.Call"
-	attemptID    = "retryquota.Attempt"
-	sendID       = "retryquota.Send"
 )
 
 // Attach is a smithy-go API option: append it to a client's APIOptions.
@@ -46,20 +34,7 @@ func (r *Standard) Attach(stack *middleware.Stack) error {
 			return err
 		}
 	}
-	return stack.Initialize.Add(&attachment{r: r, stack: stack}, middleware.After)
-}
-
-func isPresigner(id string) bool { return strings.HasPrefix(id, "Presign") }
-
-// A phase is one of a stack's five lists of steps, such as Finalize.
-type phase[Step any] interface {
-	Get(id string) (Step, bool)
-	Remove(id string) (Step, error)
-}
-
-func has[Step any](p phase[Step], id string) bool {
-	_, ok := p.Get(id)
-	return ok
+	return stack.Initialize.Add(&attachment{inside: insideSDKLoop{r, stack}}, middleware.After)
 }
 
 func remove[Step any](p phase[Step], id string) {
@@ -72,10 +47,9 @@ func remove[Step any](p phase[Step], id string) {
 // placed sooner, later API options could put steps of their own between ours and their
 // neighbours.
 type attachment struct {
-	r     *Standard
-	stack *middleware.Stack
-	once  sync.Once
-	err   error
+	inside insideSDKLoop // has the retryer and the stack
+	once   sync.Once
+	err    error
 }
 
 func (*attachment) ID() string { return attachmentID }
@@ -91,20 +65,21 @@ func (a *attachment) HandleInitialize(ctx context.Context, in middleware.Initial
 }
 
 func (a *attachment) placeSteps() error {
-	finalize := a.stack.Finalize
+	r, stack := a.inside.r, a.inside.stack
+	finalize := stack.Finalize
 	remove(finalize, attemptID)
-	remove(a.stack.Deserialize, sendID)
+	remove(stack.Deserialize, sendID)
 
-	err := a.stack.Deserialize.Add(sendStep{}, middleware.After)
+	err := stack.Deserialize.Add(sendStep{}, middleware.After)
 	switch {
 	case has(finalize, sdkRetryID):
 		remove(finalize, callID)
 		return errors.Join(err,
-			finalize.Insert(aroundSDKLoop{a}, sdkRetryID, middleware.Before),
-			finalize.Insert(insideSDKLoop{a}, sdkRetryID, middleware.After),
+			finalize.Insert(aroundSDKLoop{r}, sdkRetryID, middleware.Before),
+			finalize.Insert(&a.inside, sdkRetryID, middleware.After),
 		)
 	case !has(finalize, callID): // a later option has removed the SDK's loop, to turn retries off
-		once := a.r.With(func(o *StandardOptions) { o.MaxAttempts = 1 })
+		once := r.With(func(o *StandardOptions) { o.MaxAttempts = 1 })
 		return errors.Join(err, finalize.Add(plainLoop{once}, middleware.Before))
 	}
 	return err
@@ -118,35 +93,17 @@ func (plainLoop) ID() string { return callID }
 func (l plainLoop) HandleFinalize(ctx context.Context, in middleware.FinalizeInput, next middleware.FinalizeHandler) (
 	out middleware.FinalizeOutput, metadata middleware.Metadata, err error,
 ) {
-	call, request := l.r.Begin(ctx), in.Request
-	for !call.over && call.Wait() == nil {
+	call, request := l.r.newCall(ctx), in.Request
+	defer call.attempt.drop() // if a step panics
+	for call.admit(false); call.stage == underWay; call.admit(false) {
 		in.Request, err = freshRequest(request, call.sent > 0)
 		if err != nil {
-			call.abandon(NotReplayable, err)
+			call.abandon(stop{NotReplayable, err})
 			break
 		}
-		out, metadata = call.send(&sending{Context: ctx}, in, next, l.r.opts.AttemptTimeout)
-		call.settle()
-		call.proceed(replayOf(request))
+		var res result
+		out, metadata, res = call.send(&sending{Context: ctx}, in, next, l.r.opts.AttemptTimeout)
+		call.conclude(res, terms{replay: replayOf(request), maxAttempts: l.r.opts.MaxAttempts})
 	}
 	return out, metadata, call.final
-}
-
-// freshRequest returns a copy of request for one attempt, since later steps sign it and add
-// headers. Before a retry it rewinds the stream.
-func freshRequest(request any, isRetry bool) (any, error) {
-	if req, ok := request.(*smithyhttp.Request); ok {
-		request = req.Clone()
-	}
-	if stream, ok := request.(interface{ RewindStream() error }); ok && isRetry {
-		return request, stream.RewindStream()
-	}
-	return request, nil
-}
-
-func replayOf(request any) Replay {
-	if req, ok := request.(*smithyhttp.Request); ok && req.GetStream() != nil && !req.IsStreamSeekable() {
-		return ReplayNever
-	}
-	return ReplaySafe
 }

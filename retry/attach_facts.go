@@ -2,7 +2,6 @@ package retry
 
 import (
 	"errors"
-	"fmt"
 	"math"
 	"strconv"
 	"strings"
@@ -16,6 +15,29 @@ import (
 
 // This file has what Attach must know of the AWS SDK. This module does not import the SDK,
 // so it reads these facts from the stack and from headers.
+
+// The IDs of steps in a smithy-go stack.
+const (
+	sdkRetryID = "Retry"
+
+	attachmentID = "retryquota.Attach"
+	callID       = "retryquota.Call"
+	attemptID    = "retryquota.Attempt"
+	sendID       = "retryquota.Send"
+)
+
+// A phase is one of a stack's five lists of steps, such as Finalize.
+type phase[Step any] interface {
+	Get(id string) (Step, bool)
+	Remove(id string) (Step, error)
+}
+
+func has[Step any](p phase[Step], id string) bool {
+	_, ok := p.Get(id)
+	return ok
+}
+
+func isPresigner(id string) bool { return strings.HasPrefix(id, "Presign") }
 
 // waitsByDesign reports whether a healthy service may take any time to answer the operation.
 func waitsByDesign(stack *middleware.Stack) bool {
@@ -43,31 +65,22 @@ func sdkMaxAttempts(request any) (n int, ok bool) {
 	return math.MaxInt, header != ""
 }
 
-// sdkRetryAfter returns the wait that err's response asks for in X-Amz-Retry-After, if the
-// SDK that built request obeys that header, as it has since v1.48.
-func sdkRetryAfter(request any, err error) time.Duration {
+// sdkSleepAfter returns how long the SDK sleeps for a backoff, if err's response asks for a wait
+// in X-Amz-Retry-After, and otherwise nil. The header adds at most 5 s. SDKs before v1.48
+// ignore it, and the retry then waits for the rest when it is admitted.
+func sdkSleepAfter(err error) func(backoff time.Duration) time.Duration {
 	var answer *smithyhttp.ResponseError
 	if !errors.As(err, &answer) || answer.Response == nil || answer.Response.Response == nil {
-		return 0
+		return nil
 	}
 	ms, err := strconv.ParseUint(answer.Response.Header.Get("X-Amz-Retry-After"), 10, 63)
 	if err != nil {
-		return 0
+		return nil
 	}
-	var minor int
-	_, version, _ := strings.Cut(headerOf(request, "User-Agent"), "aws-sdk-go-v2/")
-	if _, err := fmt.Sscanf(version, "1.%d", &minor); err != nil || minor < 48 {
-		return 0
+	asked := saturate.Duration(saturate.Mul(ms, uint64(time.Millisecond)))
+	return func(backoff time.Duration) time.Duration {
+		return min(max(backoff, asked), saturate.AddDuration(backoff, 5*time.Second))
 	}
-	return saturate.Duration(saturate.Mul(ms, uint64(time.Millisecond)))
-}
-
-// sdkMaxExtraSleep is the most that X-Amz-Retry-After can add to a backoff.
-const sdkMaxExtraSleep = 5 * time.Second
-
-// sdkSleep returns how long the SDK sleeps when RetryDelay says delay, and the server has asked for a wait.
-func sdkSleep(delay, asked time.Duration) time.Duration {
-	return min(max(delay, asked), saturate.AddDuration(delay, sdkMaxExtraSleep))
 }
 
 func headerOf(request any, name string) string {
@@ -81,4 +94,23 @@ func copyHeader(to, from any, name string) {
 	if req, ok := to.(*smithyhttp.Request); ok && headerOf(from, name) != "" {
 		req.Header.Set(name, headerOf(from, name))
 	}
+}
+
+// freshRequest returns a copy of request for one attempt, since later steps sign it and add
+// headers. Before a retry it rewinds the stream.
+func freshRequest(request any, isRetry bool) (any, error) {
+	if req, ok := request.(*smithyhttp.Request); ok {
+		request = req.Clone()
+	}
+	if stream, ok := request.(interface{ RewindStream() error }); ok && isRetry {
+		return request, stream.RewindStream()
+	}
+	return request, nil
+}
+
+func replayOf(request any) Replay {
+	if req, ok := request.(*smithyhttp.Request); ok && req.GetStream() != nil && !req.IsStreamSeekable() {
+		return ReplayNever
+	}
+	return ReplaySafe
 }

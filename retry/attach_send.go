@@ -27,6 +27,9 @@ type sending struct {
 
 type sendingKey struct{}
 
+// attachedKey is the context key of a dependency's call under the AWS SDK's loop.
+type attachedKey struct{ *dependency }
+
 func (s *sending) Value(key any) any {
 	switch key.(type) {
 	case sendingKey:
@@ -37,37 +40,35 @@ func (s *sending) Value(key any) any {
 	return s.Context.Value(key)
 }
 
-// send makes one attempt through the rest of the stack, and records it. s must be new, with only
-// its Context set. limit is the attempt's timeout, or 0 for none.
+// send makes one attempt through the rest of the stack. s must be new, with only its Context set.
+// limit is the attempt's timeout, or 0 for none.
 func (c *Call) send(s *sending, in middleware.FinalizeInput, next middleware.FinalizeHandler, limit time.Duration) (
-	middleware.FinalizeOutput, middleware.Metadata,
+	out middleware.FinalizeOutput, metadata middleware.Metadata, res result,
 ) {
 	if limit > 0 {
 		s.Context, s.cancel = c.attempt.startTimer(s.Context, limit)
 	}
 	out, metadata, err := next.HandleFinalize(s, in)
-	c.attempt.local = !s.sent.Load()
-	if limit == 0 {
-		c.record(err)
-		return out, metadata
-	}
 
 	// A body that the timer has cut off fails to be read, and the SDK adds the response's
 	// status to that error. Such an error must not be mistaken for the service's answer.
-	if cause := context.Cause(s); errors.Is(cause, timeoutExpired(limit)) && isUnreadBody(err) {
-		err = cause
+	if limit > 0 && errors.Is(context.Cause(s), timeoutExpired(limit)) && isUnreadBody(err) {
+		err = timeoutExpired(limit)
 	}
 	streaming := s.body != nil && !s.bodyClosed.Load()
-	c.attempt.timeout.whole = !streaming
-	c.record(err)
-	if err == nil && c.last.err != nil { // the caller would get a stream that has been cut off
+	if err == nil && !streaming {
+		c.attempt.setTimeout(nil) // the result has been read in full, so the timer cannot have cut it off
+	}
+	res = c.judge(err)
+	res.local = !s.sent.Load()
+	if err == nil && res.err != nil { // the caller would get a stream that has been cut off
 		_ = s.body.Close()
 		out = middleware.FinalizeOutput{}
 	}
-	if c.last.err != nil || !streaming {
+	if limit > 0 && (res.err != nil || !streaming) {
 		s.cancel()
 	}
-	return out, metadata
+	return out, metadata, res
 }
 
 func isUnreadBody(err error) bool {

@@ -3,6 +3,8 @@ package retry
 import (
 	"strconv"
 	"time"
+
+	"github.com/retryquota/retryquota/internal/classify"
 )
 
 // A Class says whether an error is worth a retry, and at what price.
@@ -33,16 +35,38 @@ func nameOf(kind string, value int, names ...string) string {
 	return names[value]
 }
 
-func (c Class) retryable() bool { return c == Transient || c == Throttle || c == Conflict }
+// Classify returns the class of err, judged by err and all that it wraps.
+//
+//   - [Throttle]: the AWS SDK's throttle error codes, and a 429 that the service did
+//     not model.
+//   - [Transient]: statuses 500, 502, 503 and 504, the SDK's other retryable codes,
+//     timeouts, and connections that failed or broke.
+//   - [Conflict]: SQLSTATE 40001 and 40P01.
+//   - [Fatal]: nil, a name that does not exist, and any error that it does not know.
+//
+// The methods RetryableError, CanceledError and ConnectionError have their SDK
+// meanings, and the outermost [Mark], [After] or [*Error] overrules everything.
+//
+// Its answers are the SDK's, with these departures:
+//
+//   - More network faults are Transient: a failed read or write on any system, an
+//     HTTP/2 reset or GOAWAY, a response that is cut off, a proxy that cannot reach the
+//     server, and driver.ErrBadConn. Most are known even after a wrap with %v.
+//   - io.ErrUnexpectedEOF is Transient, and so is io.EOF inside a *url.Error or a
+//     *net.OpError. A bare io.EOF is Fatal.
+//   - TLS that cannot work is Fatal: a certificate that either side rejects, no common
+//     version or cipher, or a server that does not speak TLS. So is an invalid port.
+//   - An error is never classed by its text if it has a 4xx status, a SQLSTATE, or a gRPC
+//     code that blames the request.
+//   - A method SQLState() string decides by itself. Class 08, 53300 and 57P01 to 57P03
+//     are Transient.
+//   - The SDK's own errors for giving up (attempts spent, quota exceeded) are Fatal, so
+//     that loops do not multiply.
+func Classify(err error) Class { return Class(classify.Of(err)) }
 
 // Mark returns err with its class fixed, whatever any Classify function would say.
 // The outermost mark wins. The text is unchanged, and nil stays nil.
-func Mark(err error, c Class) error {
-	if err == nil {
-		return nil
-	}
-	return &marked{err: err, class: c}
-}
+func Mark(err error, c Class) error { return classify.Mark(err, classify.Class(c)) }
 
 // After returns err with the server's hint that it should not be asked again for
 // d. Like [Mark], it fixes the class: the one that [Classify] gives, except that
@@ -50,16 +74,7 @@ func Mark(err error, c Class) error {
 //
 // An error can also carry a hint, and leave its class open, by having a method
 // RetryAfter() time.Duration.
-func After(err error, d time.Duration) error {
-	if err == nil {
-		return nil
-	}
-	m := &marked{err: &hinted{err: err, hint: max(d, 0)}, class: Classify(err)}
-	if m.class == Fatal {
-		m.class, m.guessed = Throttle, true
-	}
-	return m
-}
+func After(err error, d time.Duration) error { return classify.After(err, d) }
 
 // Progress says that the attempt did part of the work before it failed with err, as
 // when a batch comes back with some items unprocessed. The retry is then free, and the
@@ -68,41 +83,4 @@ func After(err error, d time.Duration) error {
 //
 // err keeps its class, except that it becomes [Transient] if it is [Fatal] without a
 // [Mark]. The text is unchanged, and nil stays nil.
-func Progress(err error) error {
-	if err == nil {
-		return nil
-	}
-	return &progressed{err}
-}
-
-type progressed struct{ err error }
-
-func (p *progressed) Error() string { return p.err.Error() }
-func (p *progressed) Unwrap() error { return p.err }
-
-// Timeout keeps Progress from hiding a timeout from *url.Error, which does not unwrap.
-func (p *progressed) Timeout() bool { return isTimeout(p.err) }
-
-type marked struct {
-	err     error
-	class   Class
-	guessed bool // the class is Throttle only because After was given a hint
-}
-
-func (m *marked) Error() string { return m.err.Error() }
-func (m *marked) Unwrap() error { return m.err }
-
-// RetryableError shows the mark to the AWS SDK's own retryer.
-func (m *marked) RetryableError() bool { return m.class.retryable() }
-
-// Timeout keeps the mark from hiding a timeout from *url.Error, which does not unwrap.
-func (m *marked) Timeout() bool { return isTimeout(m.err) }
-
-type hinted struct {
-	err  error
-	hint time.Duration
-}
-
-func (h *hinted) Error() string             { return h.err.Error() }
-func (h *hinted) Unwrap() error             { return h.err }
-func (h *hinted) RetryAfter() time.Duration { return h.hint }
+func Progress(err error) error { return classify.Progress(err) }

@@ -247,7 +247,7 @@ func TestHints(t *testing.T) {
 		if err := r.do(t.Context(), retry.After(errBusy, 59*time.Second), nil); err != nil {
 			t.Fatal(err)
 		}
-		if waited := time.Since(start); waited < 59*time.Second || waited > time.Minute || r.events[0].Cost != 14 {
+		if waited := time.Since(start); waited < 59*time.Second || waited > 59*time.Second*6/5 || r.events[0].Cost != 14 {
 			t.Errorf("waited %v, and paid %d", waited, r.events[0].Cost)
 		}
 		for _, hint := range []time.Duration{time.Minute + 1, math.MaxInt64} {

@@ -1,11 +1,10 @@
 package retry
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"strings"
 
+	"github.com/retryquota/retryquota/internal/classify"
 	"github.com/retryquota/retryquota/internal/redact"
 )
 
@@ -26,9 +25,8 @@ const (
 	HintTooLong
 	// NotReplayable means that the request cannot be sent again, or not safely.
 	NotReplayable
-	// Down means that the dependency stayed down while the call's last attempt was held, so that
-	// attempt was never sent. See MaxHold in [StandardOptions]. Under Adaptive it also means that
-	// the call waited for its turn while every request was throttled for twice MaxHint.
+	// Down means that the call waited for its turn under Adaptive while every request was
+	// throttled for twice MaxHint.
 	Down
 	// ServerRefused means that a retry would have followed, but the server said not
 	// to. An error carries that refusal in a method RetryRefused() bool.
@@ -50,12 +48,16 @@ type Error struct {
 	Attempts int   // how many were sent; 0 under the AWS SDK without Attach, where it is not known
 	Last     error // the last attempt's error; nil if there was no attempt
 
+	stopMark
 	name     string
 	cause    error
 	omitLast bool // the AWS SDK prints Last beside this error
 
 	suggestAdaptive bool
 }
+
+// stopMark is how package classify knows an Error.
+type stopMark = classify.Stop
 
 // Error gives the last failure, then why it was not retried. URLs in the failure
 // lose their user, query and fragment, where secrets travel.
@@ -79,7 +81,7 @@ func (e *Error) Error() string {
 	case NotReplayable:
 		b.WriteString(": the request cannot safely be sent again")
 	case Down:
-		b.WriteString(": other calls show that the dependency is still down")
+		b.WriteString(": the dependency is down")
 	case ServerRefused:
 		b.WriteString(": the server said not to retry")
 	}
@@ -109,30 +111,5 @@ func (*Error) RetryableError() bool { return false }
 // Timeout reports whether the call ran out of time, or its last attempt did.
 // *url.Error asks this of the error that it wraps, and looks no deeper.
 func (e *Error) Timeout() bool {
-	return e.Reason == Deadline || e.Reason != Canceled && isTimeout(e.Last)
-}
-
-func isTimeout(err error) bool {
-	var t timeoutError
-	return errors.As(err, &t) && t.Timeout()
-}
-
-// contextErr returns the error of a context that has ended, or whose deadline has just passed.
-func contextErr(ctx context.Context) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	return context.DeadlineExceeded
-}
-
-// contextEnd returns the reason and the cause for stopping a call whose context has ended.
-func contextEnd(ctx context.Context) (Reason, error) {
-	reason, err := Canceled, contextErr(ctx)
-	if errors.Is(err, context.DeadlineExceeded) {
-		reason = Deadline
-	}
-	if cause := context.Cause(ctx); cause != nil && !errors.Is(err, cause) {
-		err = fmt.Errorf("%w: %w", err, cause)
-	}
-	return reason, err
+	return e.Reason == Deadline || e.Reason != Canceled && classify.IsTimeout(e.Last)
 }

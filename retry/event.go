@@ -16,11 +16,14 @@ const (
 	Stopped
 	// Abandoned ends a call whose next attempt was not sent after all.
 	Abandoned
+	// Retired says that a connection is being closed because it keeps failing; see KeepConnections
+	// in [StandardOptions]. The event is about no attempt, so it is Unsent.
+	Retired
 )
 
 // String returns the outcome as a label, such as "retrying".
 func (o Outcome) String() string {
-	return nameOf("Outcome", int(o), "succeeded", "failed", "retrying", "stopped", "abandoned")
+	return nameOf("Outcome", int(o), "succeeded", "failed", "retrying", "stopped", "abandoned", "retired")
 }
 
 // An Event describes one decision of a retryer. There is one after each attempt,
@@ -50,7 +53,7 @@ type Event struct {
 	HasRate bool
 
 	// Unsent says that the event is about an attempt that was not sent: it was Abandoned,
-	// was held to the end, or could not pay after its hold. Err is then that of the attempt before.
+	// or could not pay after its hold. Err is then that of the attempt before.
 	Unsent bool
 
 	// Cost is the price of a retry: charged when Retrying, refused when Stopped by
@@ -60,23 +63,4 @@ type Event struct {
 	// Balance is what the quota holds afterwards, if HasBalance.
 	Balance    uint
 	HasBalance bool
-}
-
-// observe reports a decision.
-func (c *Call) observe(outcome Outcome, reason Reason, delay time.Duration) {
-	unsent, held := c.reported || c.withheld || outcome == Abandoned, c.holding.latest
-	c.reported, c.holding.latest = true, 0
-	o := &c.r.opts
-	if o.Observe == nil {
-		return
-	}
-	e := Event{
-		Name: o.Name, Attempt: c.sent, Err: c.last.err, Class: c.last.class, Outcome: outcome, Reason: reason,
-		Delay: delay, Held: held, Unsent: unsent, Cost: c.attempt.cost,
-		Rate: c.r.pacer.Rate(), HasRate: o.Adaptive,
-	}
-	if quota, ok := o.RateLimiter.(interface{ Remaining() uint }); ok {
-		e.Balance, e.HasBalance = quota.Remaining(), true
-	}
-	o.Observe(c.ctx, e)
 }

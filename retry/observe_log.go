@@ -8,8 +8,8 @@ import (
 )
 
 // LogObserver returns an Observe function that writes each [Event] to logger, or to
-// slog.Default() if that is nil. A stop is logged at level Warn, a retry at Info,
-// and the rest at Debug. URLs in errors lose their user, query and fragment.
+// slog.Default() if that is nil. A stop or a retired connection is logged at level Warn, a retry
+// at Info, and the rest at Debug. URLs in errors lose their user, query and fragment.
 func LogObserver(logger *slog.Logger) func(context.Context, Event) {
 	if logger == nil {
 		logger = slog.Default()
@@ -19,10 +19,14 @@ func LogObserver(logger *slog.Logger) func(context.Context, Event) {
 		switch e.Outcome {
 		case Retrying:
 			level = slog.LevelInfo
-		case Stopped:
+		case Stopped, Retired:
 			level = slog.LevelWarn
 		}
 		if !logger.Enabled(ctx, level) {
+			return
+		}
+		if e.Outcome == Retired {
+			logger.LogAttrs(ctx, level, "failing connection retired", slog.String("name", e.Name))
 			return
 		}
 		attrs := append(make([]slog.Attr, 0, 8), slog.String("name", e.Name), slog.Int("attempt", e.Attempt))

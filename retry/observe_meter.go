@@ -16,6 +16,7 @@ import (
 //	retryquota.attempts  counter    attempts sent
 //	retryquota.retries   counter    retries allowed
 //	retryquota.stops     counter    calls stopped, by the attribute "reason"
+//	retryquota.retired   counter    connections retired because they kept failing
 //	retryquota.delay     histogram  the wait before a retry, in seconds
 //	retryquota.held      histogram  how long a retry was held, in seconds, by the attribute "sent"
 //	retryquota.balance   gauge      tokens in the quota
@@ -34,7 +35,8 @@ func MeterObserver(provider metrics.MeterProvider) (func(context.Context, Event)
 	held, err5 := meter.Float64Histogram("retryquota.held", describe("s", "Time that a retry was held"))
 	balance, err6 := meter.Int64Gauge("retryquota.balance", describe("{token}", "Tokens in the retry quota"))
 	rate, err7 := meter.Float64Gauge("retryquota.rate", describe("{attempt}/s", "Rate to which attempts are paced"))
-	if err := errors.Join(err1, err2, err3, err4, err5, err6, err7); err != nil {
+	retired, err8 := meter.Int64Counter("retryquota.retired", describe("{connection}", "Connections retired"))
+	if err := errors.Join(err1, err2, err3, err4, err5, err6, err7, err8); err != nil {
 		return nil, fmt.Errorf("retry: creating instruments: %w", err)
 	}
 	return func(ctx context.Context, e Event) {
@@ -45,6 +47,9 @@ func MeterObserver(provider metrics.MeterProvider) (func(context.Context, Event)
 		if e.Outcome == Retrying {
 			retries.Add(ctx, 1, name)
 			delay.Record(ctx, e.Delay.Seconds(), name)
+		}
+		if e.Outcome == Retired {
+			retired.Add(ctx, 1, name)
 		}
 		if e.Held > 0 {
 			held.Record(ctx, e.Held.Seconds(), name, label("sent", strconv.FormatBool(!e.Unsent)))

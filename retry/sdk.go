@@ -1,8 +1,8 @@
 package retry
 
 import (
+	"cmp"
 	"context"
-	"math"
 	"sync/atomic"
 	"time"
 
@@ -15,15 +15,27 @@ import (
 // and then the func from GetAttemptToken. After a failure it goes on to IsErrorRetryable,
 // GetRetryToken and RetryDelay.
 //
-// Under Attach an attachedCall does the bookkeeping, and the release funcs do nothing.
+// Under Attach an attachedCall does the bookkeeping, and the release funcs do nothing. Without it
+// there is no Call, since the SDK does not say which call an attempt belongs to.
 
 // IsErrorRetryable reports whether err is of a class other than [Fatal].
 func (r *Standard) IsErrorRetryable(err error) bool {
-	return err != nil && r.examine(err).class != Fatal
+	res := r.opts.examine(err)
+	return res.class() != Fatal
 }
 
 // GetInitialToken returns the func that settles an attempt, given its error.
-func (r *Standard) GetInitialToken() func(error) error { return r.releaseAttempt }
+func (r *Standard) GetInitialToken() func(error) error {
+	if release := r.sdkRelease.Load(); release != nil {
+		return *release
+	}
+	release := func(err error) error { // kept, so that an attempt needs no allocation
+		r.settleAttempt(nil, err)
+		return nil
+	}
+	r.sdkRelease.Store(&release)
+	return release
+}
 
 // GetAttemptToken is GetInitialToken with a context. Under Adaptive it waits for the
 // attempt's turn, and returns an [*Error] if it gets no turn. It fails for no other reason.
@@ -32,50 +44,46 @@ func (r *Standard) GetAttemptToken(ctx context.Context) (func(error) error, erro
 		call.adopt(r)
 		return releaseNothing, nil
 	}
-	if r.pacer.Active() {
-		return r.paceSDKAttempt(ctx)
+	if !r.pacer.Active() && r.opts.Observe == nil {
+		return r.GetInitialToken(), nil
 	}
-	if r.opts.Observe != nil {
-		return r.observedRelease(ctx, pace.Call{}), nil
+	turn := new(pace.Call)
+	if err := r.pacer.Wait(ctx, turn, pace.FirstAttempt, r.opts.MaxHint); err != nil {
+		why := noTurn(ctx, err)
+		r.observe(ctx, Event{Outcome: Abandoned, Reason: why.reason, Unsent: true})
+		return nil, r.opts.newError(why, new(result), 0)
 	}
-	return r.releaseAttempt, nil
+	return func(err error) error {
+		r.settleAttempt(turn, err)
+		if err == nil {
+			r.observe(ctx, Event{Outcome: Succeeded})
+		}
+		return nil
+	}, nil
 }
 
 func releaseNothing(error) error { return nil }
-
-func (r *Standard) observedRelease(ctx context.Context, turn pace.Call) func(error) error {
-	return func(err error) error {
-		r.bareAttemptEnded(turn, err)
-		_ = r.settleAttempt(err)
-		if err == nil {
-			call := r.begin(ctx)
-			call.end(Succeeded, 0, nil)
-		}
-		return nil
-	}
-}
-
-func (r *Standard) settleUnpacedAttempt(err error) error {
-	r.unpacedAttemptEnded(err)
-	return r.settleAttempt(err)
-}
 
 // settleAttempt deposits for a first attempt's success, and not for a retry's. The SDK does not
 // say which it was, but it releases a retry's tokens just before, and r.refunded counts those
 // releases. Concurrent calls may take each other's counts; the sum is the same.
 //
 // No failure deposits here, not even a 404: the client may yet retry it by a rule of its own.
-func (r *Standard) settleAttempt(err error) error {
+// turn is nil if the attempt did not ask for one.
+func (r *Standard) settleAttempt(turn *pace.Call, err error) {
+	if r.opts.Adaptive && (err != nil || r.pacer.Active()) {
+		res := r.opts.examine(err)
+		r.tellPacer(cmp.Or(turn, new(pace.Call)), &res)
+	}
 	if err != nil {
-		return nil
+		return
 	}
 	for n := r.refunded.Load(); n > 0; n = r.refunded.Load() {
 		if r.refunded.CompareAndSwap(n, n-1) {
-			return nil
+			return
 		}
 	}
-	r.firstAttemptSucceeded(r.gate.began()) // the SDK does not say when the attempt began
-	return nil
+	r.settleFirstSuccess(r.gate.Begin()) // the SDK does not say when the attempt began
 }
 
 // GetRetryToken pays for a retry after opErr, or returns an [*Error]. The func that
@@ -88,31 +96,39 @@ func (r *Standard) GetRetryToken(ctx context.Context, opErr error) (func(error) 
 		return releaseNothing, nil
 	}
 
-	call := r.begin(ctx)
-	call.last, call.maxAttempts = r.examine(opErr), math.MaxInt
-	clientsRule := call.last.retryBySDK()
-	d := call.decide(ReplaySafe, time.Now())
-	call.attempt = d.retry
-	if d.outcome == Stopped {
-		call.stop(d.reason, d.cause)
-	} else if err := call.pay(ctx); err != nil {
-		call.refuse(err)
-	} else {
-		call.observe(Retrying, 0, call.attempt.delay())
-		return r.settleRetry(ctx, call.attempt.release, clientsRule), nil
+	res := r.opts.examine(opErr)
+	clientsRule := res.class() == Fatal // such as clock skew, or an error code that the client adds
+	res.makeRetryable()
+	release, cost, why := r.payWithoutCall(ctx, &res)
+	e := Event{Err: opErr, Class: res.class(), Cost: cost, Outcome: Retrying, Delay: res.Hint}
+	if why.reason == 0 {
+		r.observe(ctx, e)
+		return r.settleRetry(ctx, release, clientsRule), nil
 	}
-	call.final.(*Error).omitLast = true //nolint:errorlint // a stop is never wrapped
-	return nil, call.final
+	e.Outcome, e.Reason, e.Delay = Stopped, why.reason, 0
+	r.observe(ctx, e)
+	if gaveUp(&res, 0, why.reason) {
+		tellWatchers(ctx)
+	}
+	final := r.opts.newError(why, &res, 0)
+	final.omitLast = true
+	return nil, final
 }
 
-// retryBySDK is for a failure that the SDK's loop wants to retry. If that is by a rule of the
-// client's own, such as clock skew or an added error code, it makes f Transient and returns true.
-func (f *failure) retryBySDK() (clientsRule bool) {
-	if f.class != Fatal {
-		return false
+func (r *Standard) payWithoutCall(ctx context.Context, res *result) (release func() error, cost uint, why stop) {
+	left := pause.NoDeadline
+	if deadline, ok := ctx.Deadline(); ok {
+		left = time.Until(deadline)
 	}
-	f.class = Transient
-	return true
+	if why := r.opts.objection(res, left); why.reason != 0 || res.health() == healthy {
+		return nil, 0, why
+	}
+	cost = r.opts.price(res)
+	release, err := r.opts.RateLimiter.GetToken(ctx, cost)
+	if err != nil {
+		return nil, cost, refusal(ctx, err)
+	}
+	return release, cost, stop{}
 }
 
 // settleRetry returns the func that settles a retry without Attach. If the retry was by the
@@ -125,7 +141,7 @@ func (r *Standard) settleRetry(ctx context.Context, release func() error, client
 		}
 		if err == nil {
 			r.refunded.Add(1)
-		} else if f := r.examine(err); clientsRule || ctx.Err() != nil || f.health() == unhealthy {
+		} else if res := r.opts.examine(err); clientsRule || ctx.Err() != nil || res.health() == unhealthy {
 			return nil
 		}
 		if release != nil {
@@ -138,31 +154,10 @@ func (r *Standard) settleRetry(ctx context.Context, release func() error, client
 // RetryDelay returns the wait after the given attempt, counted from 1. It never
 // fails: the SDK has paid by now, and would keep the tokens and lose opErr.
 func (r *Standard) RetryDelay(attempt int, opErr error) (time.Duration, error) {
-	if canBeKey(opErr) {
-		if decided, ok := r.sdkDelays.LoadAndDelete(opErr); ok {
-			return *decided.(*time.Duration), nil
-		}
+	if decided, ok := r.takeDelay(opErr); ok {
+		return decided, nil
 	}
-	f := r.examine(opErr)
-	backoff, _ := r.backoff(attempt, &f, pause.NoDeadline)
-	return max(backoff, r.spreadHint(f.hint, pause.NoDeadline)), nil
-}
-
-// leaveDelay makes the next RetryDelay for opErr return delay, unless forget is called first.
-// RetryDelay gets no context, so only the error can lead it to what an attached call has
-// decided. The SDK makes a new error for each attempt. Calls that fail with one shared error at
-// the same instant may swap their delays, or draw new ones.
-func (d *dependency) leaveDelay(opErr error, delay time.Duration) (forget func()) {
-	if !canBeKey(opErr) {
-		return nil // RetryDelay draws again
-	}
-	d.sdkDelays.Store(opErr, &delay)
-	return func() { d.sdkDelays.CompareAndDelete(opErr, &delay) }
-}
-
-// canBeKey reports whether a map can find err again. Comparing panics if err holds a slice
-// by value, and is false if it holds a NaN. Asking package reflect instead would allocate.
-func canBeKey(err error) (ok bool) {
-	defer func() { _ = recover() }()
-	return err == err //nolint:errorlint,gocritic // the comparison is the test
+	res := r.opts.examine(opErr)
+	backoff, _ := r.opts.backoff(attempt, &res, pause.NoDeadline)
+	return max(backoff, spreadHint(min(res.Hint, r.opts.MaxHint), pause.NoDeadline)), nil
 }

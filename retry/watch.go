@@ -11,8 +11,8 @@ import (
 // tier next to a fault retries. retryhttp.Handler and retrygrpc's server interceptors work this
 // way.
 //
-// A call that was never allowed a retry has not given up: its request was not safe to
-// repeat, MaxAttempts is 1, or it was canceled first. The func is safe for concurrent use.
+// A call that has sent no retry has not given up, whatever stopped it: one slow attempt, a wait that
+// did not fit, or the quota. The func is safe for concurrent use.
 func Watch(ctx context.Context) (context.Context, func() bool) {
 	w := &watcher{Context: ctx}
 	return w, w.gaveUp.Load
@@ -45,15 +45,8 @@ func tellWatchers(ctx context.Context) {
 	}
 }
 
-// gaveUp reports whether a call that fails for reason has given up retrying, in Watch's sense.
-func (c *Call) gaveUp(reason Reason) bool {
-	switch {
-	case c.last.refused:
-		return true
-	case reason == 0, c.last.err == nil, c.maxAttempts == 1:
-		return false
-	case reason == NotReplayable, reason == Canceled:
-		return c.sent > 1
-	}
-	return true
+// gaveUp reports whether a call that has sent that many attempts, and fails after last for reason,
+// has given up retrying, in Watch's sense.
+func gaveUp(last *result, sent int, reason Reason) bool {
+	return reason != 0 && (sent > 1 || last.refusesRetry())
 }

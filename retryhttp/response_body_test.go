@@ -185,7 +185,7 @@ func TestRetryThatIsHeldAndNeverSent(t *testing.T) {
 					panic(http.ErrAbortHandler) // or the body could end well as the client leaves
 				}
 			}, func(o *retry.StandardOptions) {
-				o.MaxAttempts, o.BaseDelay, o.MaxHold = 2, 50*time.Millisecond, 100*time.Millisecond
+				o.BaseDelay, o.MaxHold, o.RateLimiter = 50*time.Millisecond, 100*time.Millisecond, new(ratelimit.TokenRateLimit)
 			})
 			// POSTs, which are not retried, keep showing that the server is down.
 			var done atomic.Bool
@@ -196,14 +196,12 @@ func TestRetryThatIsHeldAndNeverSent(t *testing.T) {
 					time.Sleep(time.Millisecond)
 				}
 			})
-			var got outcome
-			for try := 0; try < 30 && reasonOf(got.err) != retry.Down; try++ { // some go as probes
-				got = s.get()
-			}
+			time.Sleep(20 * time.Millisecond)
+			got := s.get() // its retry is held, and then cannot pay
 			done.Store(true)
 			others.Wait()
 			whole := got.body == body && !strings.Contains(got.err.Error(), "to keep")
-			if got.status != 503 || reasonOf(got.err) != retry.Down || !strings.HasPrefix(body, got.body) || got.body == "" ||
+			if got.status != 503 || reasonOf(got.err) != retry.QuotaExceeded || !strings.HasPrefix(body, got.body) || got.body == "" ||
 				whole != (tt.complaint == "") || !strings.Contains(got.err.Error(), tt.complaint) {
 				t.Errorf("%+v: %d with %d bytes, and %v", tt, got.status, len(got.body), got.err)
 			}

@@ -51,7 +51,7 @@ func adaptive() []scenario {
 		want: result{2, "", "1 retrying throttle 0; 2 succeeded", 401, 30 * second, false},
 	}, {
 		name: "Adaptive: a hint above MaxHint stops its call", script: []reply{hinted(time.Hour)}, options: on,
-		want: result{1, "hint_too_long", "1 stopped hint_too_long", 400, 0, true},
+		want: result{1, "hint_too_long", "1 stopped hint_too_long", 400, 0, false},
 	}, {
 		name: "Adaptive: a first attempt waits for its turn", script: []reply{ok}, options: on, meanwhile: throttleOnce, slack: ms,
 		want: result{1, "", "1 succeeded", 401, 10 * ms, false},

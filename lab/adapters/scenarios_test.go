@@ -100,7 +100,7 @@ func stops() []scenario {
 	}, {
 		name: "the quota refuses", script: []reply{busy},
 		options: func(o *retry.StandardOptions) { o.RetryCost = 401 },
-		want:    result{1, "quota_exceeded", "1 stopped quota_exceeded", 400, 0, true},
+		want:    result{1, "quota_exceeded", "1 stopped quota_exceeded", 400, 0, false},
 	}, {
 		name: "a hint is waited out", script: []reply{hinted(30 * second), ok},
 		want: result{2, "", "1 retrying transient 14; 2 succeeded", 400, 30 * second, false},
@@ -109,7 +109,7 @@ func stops() []scenario {
 		want: result{2, "", "1 retrying transient 14; 2 succeeded", 400, 9 * second, false},
 	}, {
 		name: "a hint is too long", script: []reply{hinted(time.Hour)},
-		want: result{1, "hint_too_long", "1 stopped hint_too_long", 400, 0, true},
+		want: result{1, "hint_too_long", "1 stopped hint_too_long", 400, 0, false},
 	}, {
 		name: "the server says not to retry", script: []reply{refusing},
 		want: result{1, "server_refused", "1 stopped server_refused", 400, 0, true},
@@ -132,10 +132,10 @@ func timeouts() []scenario {
 	timeout := func(o *retry.StandardOptions) { o.AttemptTimeout = 2 * second }
 	return []scenario{{
 		name: "the caller's deadline passes during an attempt", script: []reply{hang}, deadline: second,
-		want: result{1, "deadline", "1 stopped deadline", 400, second, true},
+		want: result{1, "deadline", "1 stopped deadline", 400, second, false},
 	}, {
 		name: "the caller's deadline comes before AttemptTimeout", script: []reply{hang}, options: timeout, deadline: second,
-		want: result{1, "deadline", "1 stopped deadline", 400, second, true},
+		want: result{1, "deadline", "1 stopped deadline", 400, second, false},
 	}, {
 		name: "AttemptTimeout ends an attempt", script: []reply{hang, ok}, options: timeout,
 		want: result{2, "", "1 retrying transient 14; 2 succeeded", 400, 3 * second, false},
@@ -169,7 +169,7 @@ func others(length time.Duration) func(context.Context, *retry.Standard) {
 }
 
 func holding() []scenario {
-	briefly := func(o *retry.StandardOptions) { o.MaxHold = 150 * ms } // less than a probe's interval
+	briefly := func(o *retry.StandardOptions) { o.MaxHold, o.Backoff = 150*ms, fixedBackoff(100*ms) } // less than a probe's interval
 	return []scenario{{
 		name: "a retry is held until another call succeeds", script: []reply{busy, ok}, meanwhile: others(1100 * ms),
 		want: result{2, "", "1 retrying transient 14; 2 succeeded held 105ms", 400, 1105 * ms, false},
@@ -184,18 +184,22 @@ func holding() []scenario {
 		name: "a conflict is not held", script: []reply{conflict, ok}, meanwhile: others(time.Hour),
 		want: result{2, "", "1 retrying conflict 0; 2 succeeded", 401, second, false},
 	}, {
-		name: "the dependency stays down", script: []reply{busy}, options: briefly, meanwhile: others(time.Hour),
-		want: result{1, "down", "1 retrying transient 14; 1 retrying transient 14 held 150ms unsent; 1 stopped down unsent", 372, 2150 * ms, true},
+		name: "a retry whose hold runs out is sent", script: []reply{busy}, options: briefly, meanwhile: others(time.Hour),
+		want: result{3, "attempts_spent", "1 retrying transient 14; 2 retrying transient 14 held 150ms; 3 stopped attempts_spent", 372, 350 * ms, true},
 	}, {
-		name: "a retry is held for half of the time to its deadline", script: []reply{busy}, deadline: 1340 * ms, meanwhile: others(time.Hour),
-		want: result{1, "deadline", "1 retrying transient 14; 1 stopped deadline held 170ms unsent", 386, 1170 * ms, true},
+		name: "a retry is held for half of the time to its deadline", script: []reply{busy}, deadline: 1200 * ms, meanwhile: others(time.Hour),
+		want: result{2, "deadline", "1 retrying transient 14; 2 stopped deadline held 100ms", 386, 1100 * ms, true},
 	}, {
 		name: "a held retry is canceled", script: []reply{busy}, cancelAfter: 1100 * ms, meanwhile: others(time.Hour),
 		want: result{1, "canceled", "1 retrying transient 14; 1 abandoned canceled held 100ms unsent", 400, 1100 * ms, false},
 	}, {
-		name: "a refusal takes a backoff while the dependency is down", meanwhile: others(time.Hour),
-		script:  []reply{{status: http.StatusServiceUnavailable, after: 100 * ms}},
+		name: "a held retry cannot pay", script: []reply{{status: http.StatusServiceUnavailable, after: 100 * ms}}, meanwhile: others(time.Hour),
 		options: func(o *retry.StandardOptions) { o.RetryCost = 401 },
-		want:    result{1, "quota_exceeded", "1 stopped quota_exceeded", 400, 1100 * ms, true},
+		want:    result{1, "quota_exceeded", "1 retrying transient 401; 1 stopped quota_exceeded held 2s unsent", 400, 3100 * ms, false},
+	}, {
+		name: "a refusal takes a backoff in an outage", meanwhile: others(time.Hour),
+		script:  []reply{{status: http.StatusServiceUnavailable, after: 3 * second}},
+		options: func(o *retry.StandardOptions) { o.RetryCost = 401 },
+		want:    result{1, "quota_exceeded", "1 stopped quota_exceeded", 400, 4 * second, false},
 	}}
 }

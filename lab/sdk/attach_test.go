@@ -186,7 +186,7 @@ func TestWatch(t *testing.T) {
 		alone, attached bool
 	}{
 		"attempts spent": {[]reply{busy}, 14, false, true},
-		"quota exceeded": {[]reply{busy}, 501, true, true},
+		"quota exceeded": {[]reply{busy}, 501, false, false},
 		"saved":          {[]reply{busy, ok}, 14, false, false},
 		"fatal":          {[]reply{busy, denied}, 14, false, false},
 	} {
@@ -349,7 +349,7 @@ func TestHoldingRidesOutARestart(t *testing.T) {
 	}
 }
 
-// An attempt that stays held counts towards RetryMaxAttempts, though the SDK's loop never sees it.
+// Holding drops no attempt, and RetryMaxAttempts still counts them.
 func TestHoldingInAnOutage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := retry.NewStandard(func(o *retry.StandardOptions) { o.RateLimiter, o.MaxAttempts = ratelimit.None, 9 })
@@ -357,31 +357,20 @@ func TestHoldingInAnOutage(t *testing.T) {
 		cfg := direct(slow(10*time.Millisecond, s), r, r.Attach)
 		cfg.RetryMaxAttempts = 2
 		db := dynamodb.NewFromConfig(cfg)
-		var (
-			wg         sync.WaitGroup
-			sent, down atomic.Int64
-		)
+		var wg sync.WaitGroup
 		for range 200 {
 			wg.Go(func() {
 				_, err := db.ListTables(t.Context(), nil)
 				stop, ok := errors.AsType[*retry.Error](err)
-				if !ok || stop.Attempts > 2 || !errors.As(err, new(smithy.APIError)) {
+				if !ok || stop.Attempts != 2 || !errors.As(err, new(smithy.APIError)) || !errors.As(err, new(*awsretry.MaxAttemptsError)) {
 					t.Errorf("got %v", err)
-					return
-				}
-				sent.Add(int64(stop.Attempts))
-				if errors.As(err, new(*awsretry.MaxAttemptsError)) == (stop.Reason == retry.Down) {
-					t.Errorf("the reason is %v in %v", stop.Reason, err)
-				}
-				if stop.Reason == retry.Down {
-					down.Add(1)
 				}
 			})
 			time.Sleep(20 * time.Millisecond)
 		}
 		wg.Wait()
-		if down.Load() < 50 || sent.Load() != int64(s.requests()) {
-			t.Errorf("%d calls stopped with Down; they report %d attempts, and the server saw %d", down.Load(), sent.Load(), s.requests())
+		if s.requests() != 400 {
+			t.Errorf("the server saw %d requests", s.requests())
 		}
 	})
 }
@@ -399,16 +388,13 @@ func (codesError) RetryableError() bool { return true }
 
 // The SDK asks for the delay with nothing but the error.
 func TestTheLoopSleepsForTheReportedDelay(t *testing.T) {
-	for _, tt := range []struct {
-		failure error
-		exact   bool
-	}{{responseError(503, io.EOF), true}, {codeError(1), true}, {codesError{1}, false}} {
+	for _, failure := range []error{responseError(503, io.EOF), codeError(1), codesError{1}} {
 		synctest.Test(t, func(t *testing.T) {
 			r, start := newRig(func(o *retry.StandardOptions) { o.Backoff = nil }), time.Now()
-			err := listTables(t.Context(), direct(scripted(ok), r, r.Attach, afterEachAttempt(func(error) error { return tt.failure })))
+			err := listTables(t.Context(), direct(scripted(ok), r, r.Attach, afterEachAttempt(func(error) error { return failure })))
 			took, reported := time.Since(start), r.events[0].Delay+r.events[1].Delay
-			if reasonOf(err) != retry.AttemptsSpent || took == 0 || tt.exact && took != reported {
-				t.Errorf("%T: %v after %v, with delays of %v", tt.failure, err, took, reported)
+			if reasonOf(err) != retry.AttemptsSpent || took == 0 || took != reported {
+				t.Errorf("%T: %v after %v, with delays of %v", failure, err, took, reported)
 			}
 		})
 	}

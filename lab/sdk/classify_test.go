@@ -108,10 +108,13 @@ var (
 )
 
 // departs reports whether randomError's parts have combined into a departure: a fault
-// that the SDK does not know, or a 4xx with a text that the SDK reads.
+// that the SDK does not know, a 408 without a code, or a 4xx with a text that the SDK reads.
 func departs(err error) bool {
 	var response *awshttp.ResponseError
 	is4xx := errors.As(err, &response) && response.HTTPStatusCode()/100 == 4
+	if is4xx && response.HTTPStatusCode() == 408 && !errors.As(err, new(smithy.APIError)) {
+		return true
+	}
 	return failedIO.MatchString(err.Error()) || is4xx && sdkTexts.MatchString(err.Error())
 }
 

@@ -1,0 +1,121 @@
+package hold
+
+import (
+	"math"
+	"time"
+)
+
+const (
+	// A run of failures shows that the dependency is down if its chance is below longOdds. It
+	// takes at least shortestRun, which is what a failure rate of 10% needs.
+	longOdds    = 1e-6
+	shortestRun = 6
+
+	// A run is forgotten after runMemory without another failure.
+	runMemory = 5 * time.Second
+
+	// The usual failure rate is a running mean of about this many first attempts.
+	meanOf = 32
+)
+
+// A Ticket numbers the attempts that begin while a [Gate] is troubled, from 1. Others have 0.
+type Ticket uint64
+
+// evidence is what the latest attempts of all calls say about the dependency. It has no lock,
+// and is handed the time.
+type evidence struct {
+	run    run
+	census census
+	downAt time.Time // when it was last found to be down
+
+	// usual is the share of first attempts that fail. It does not rise while the dependency is down.
+	usual      float64
+	moderateAt time.Time // when usual was last at most 3/4
+
+	retryFailedAt   time.Time
+	lastRetryFailed bool
+}
+
+// A run is failures with no success in between.
+type run struct {
+	length, needed int
+	calls          int // the first attempts among them
+	began, last    time.Time
+}
+
+// A census follows the attempts that begin after a failure, until one of them succeeds. Failures
+// often come back sooner than successes, so a run proves little while most of them are under way.
+type census struct {
+	open         bool
+	after, until Ticket // it covers the tickets above after, up to the latest that has failed
+	failed       uint64
+}
+
+// failedAtLeast reports whether that share of the attempts in the census have failed.
+func (c *census) failedAtLeast(share float64) bool {
+	return float64(c.failed) >= share*float64(c.until-c.after)
+}
+
+func (e *evidence) down(now time.Time) bool {
+	r := &e.run
+	return r.calls >= 2 && r.length >= r.needed && e.census.failedAtLeast(0.5) && now.Sub(r.last) < runMemory
+}
+
+// nearlyAllFailFor recognizes an outage in which a few successes keep ending the run.
+func (e *evidence) nearlyAllFailFor(d time.Duration, now time.Time) bool {
+	return e.usual > 0.9 && e.lastRetryFailed && now.Sub(e.moderateAt) >= d && now.Sub(e.run.last) < runMemory
+}
+
+// wantsSuccesses reports whether a success would tell anything new.
+func (e *evidence) wantsSuccesses() bool { return e.census.open || e.usual > 0.06 }
+
+// addFailure notes a failure of attempt t. latest is the last ticket that has been given out.
+func (e *evidence) addFailure(t, latest Ticket, isRetry bool, now time.Time) {
+	if e.run.length == 0 || now.Sub(e.run.last) >= runMemory {
+		needed := math.Ceil(math.Log(longOdds) / math.Log(min(e.usual, 0.999)))
+		e.run = run{needed: max(int(needed), shortestRun), began: now}
+	}
+	if c := &e.census; !c.open {
+		*c = census{open: true, after: latest, until: latest}
+	} else if t > c.after {
+		c.failed++
+		c.until = max(c.until, t)
+	}
+	if e.usual <= 0.75 {
+		e.moderateAt = now
+	}
+
+	if isRetry {
+		e.retryFailedAt, e.lastRetryFailed = now, true
+	} else {
+		if !e.down(now) {
+			e.usual += (1 - e.usual) / meanOf
+		}
+		e.run.calls++
+	}
+	if !isRetry || e.run.needed == shortestRun { // where calls often fail, their retries are no news
+		e.run.length++
+	}
+	e.run.last = now
+	if e.down(now) {
+		e.downAt = now
+	}
+}
+
+// addSuccess notes a success of attempt t, and reports whether it counts. It does not if it began
+// before the failures did and nearly all attempts since have failed: a server that is shutting
+// down finishes the requests that it has.
+func (e *evidence) addSuccess(t Ticket, isRetry bool) (counts bool) {
+	if c := &e.census; t > c.after {
+		c.open = false
+	} else if c.open && c.failed >= shortestRun && c.failedAtLeast(0.9) {
+		return false
+	}
+	e.run.length = 0
+	if isRetry {
+		e.lastRetryFailed = false
+	} else {
+		e.usual -= e.usual / meanOf
+	}
+	return true
+}

@@ -1,0 +1,190 @@
+// Package hold keeps retries back while a dependency is down, and lets them go when it is back.
+//
+// It only delays. A retry whose hold runs out is still sent if the quota pays for it.
+package hold
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/retryquota/retryquota/internal/pause"
+	"github.com/retryquota/retryquota/internal/queue"
+)
+
+const (
+	// Probes are probeGap apart, or less for a call that has to fit probesBeforeDeadline.
+	probeGap             = 200 * time.Millisecond
+	probesBeforeDeadline = 40
+
+	// Holds are running out if the oldest has less than lastMoment left. The price of a retry
+	// then rises by its cost for every heldPerPrice calls that are held.
+	lastMoment   = 100 * time.Millisecond
+	heldPerPrice = 32
+
+	// retryMemory is how long a failed retry keeps successful ones from giving turns.
+	retryMemory = time.Second
+)
+
+// A Gate hears of every attempt at one dependency, and has the queue of its held retries. It gives
+// them turns in order of arrival:
+//
+//   - A first attempt that succeeds gives one. Held retries so come back at the pace of live
+//     traffic, and do not swamp a server that has only just started.
+//   - A retry that succeeds gives two, unless one has failed lately. That empties the queue when
+//     there is no such traffic.
+//   - A timer gives turns in any case, as probes: one, and then twice as many each time until
+//     an attempt fails.
+//
+// The zero value is a gate for a healthy dependency. It is safe for concurrent use.
+type Gate struct {
+	// troubled says that a success would change anything. It is written under mu, and is all
+	// that a call reads while the dependency is healthy.
+	troubled atomic.Bool
+	tickets  atomic.Uint64 // the last that was given out
+
+	mu       sync.Mutex
+	evidence evidence
+	held     queue.Queue[place]
+	probes   int         // the turns that the timer gave last; 0 after a failure
+	timer    *time.Timer // set only while a retry is held
+}
+
+// A place describes a held retry.
+type place struct {
+	end      time.Time // of the hold
+	probeGap time.Duration
+}
+
+// Begin notes an attempt that is about to be sent.
+func (g *Gate) Begin() Ticket {
+	if !g.troubled.Load() {
+		return 0
+	}
+	return Ticket(g.tickets.Add(1))
+}
+
+// Failed notes an attempt that found the dependency unhealthy.
+func (g *Gate) Failed(t Ticket, isRetry bool) {
+	now := time.Now()
+	g.mu.Lock()
+	defer g.unlock()
+	g.evidence.addFailure(t, Ticket(g.tickets.Load()), isRetry, now)
+	g.probes = 0
+}
+
+// Succeeded notes an attempt that found the dependency up.
+func (g *Gate) Succeeded(t Ticket, isRetry bool) {
+	if g.troubled.Load() {
+		g.succeeded(t, isRetry)
+	}
+}
+
+func (g *Gate) succeeded(t Ticket, isRetry bool) {
+	g.mu.Lock()
+	defer g.unlock()
+	switch {
+	case !g.evidence.addSuccess(t, isRetry):
+	case !isRetry:
+		g.giveTurns(1)
+	case time.Since(g.evidence.retryFailedAt) > retryMemory:
+		g.giveTurns(2)
+	}
+}
+
+// A State is what a [Gate] knows at one moment.
+type State struct {
+	Down   bool
+	Age    time.Duration // of the run of failures, if Down
+	Outage bool          // it has lasted for longer than calls are held
+	Hold   bool          // a retry should wait for a turn
+	Held   int
+
+	// Price is how many times its cost a retry pays if it has no turn. It makes an outage
+	// drain the quota's savings in a few dozen retries, however busy the client is.
+	Price uint
+}
+
+// State returns the state for a call that may be held for maxHold.
+func (g *Gate) State(maxHold time.Duration) State {
+	now := time.Now()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	e := &g.evidence
+	s := State{Down: e.down(now), Age: now.Sub(e.run.began), Held: g.held.Len(), Price: 1}
+	s.Outage = s.Down && s.Age >= maxHold || e.nearlyAllFailFor(maxHold, now)
+	// After a recovery, new retries go behind those that are still held.
+	s.Hold = !s.Outage && (s.Down || s.Held > 0 && now.Sub(e.downAt) < maxHold)
+	if s.Down && s.Held > 0 && g.held.First().Value.end.Sub(now) < lastMoment {
+		s.Price += uint(s.Held / heldPerPrice)
+	}
+	return s
+}
+
+// Wait holds a retry until it has a turn in which pay reports true, and then returns true.
+// It returns false after limit, or when ctx ends. A retry that cannot pay keeps its place.
+func (g *Gate) Wait(ctx context.Context, limit time.Duration, pay func() bool) bool {
+	now := time.Now()
+	end := now.Add(limit)
+	gap := min(probeGap, max(pause.Left(ctx, now)/probesBeforeDeadline, time.Microsecond))
+	g.mu.Lock()
+	w := g.held.Join(place{end, gap})
+	g.unlock()
+	for pause.Until(ctx, w.Woken(), time.Until(end)) {
+		if pay() {
+			return true
+		}
+		if ctx.Err() != nil {
+			break
+		}
+		g.mu.Lock()
+		g.held.Rejoin(w)
+		g.unlock()
+	}
+	g.mu.Lock()
+	defer g.unlock()
+	if !g.held.Leave(w) { // its turn has just come, and passes on
+		g.giveTurns(1)
+	}
+	return false
+}
+
+func (g *Gate) giveTurns(n int) {
+	for range min(n, g.held.Len()) {
+		g.held.Serve(g.held.First())
+	}
+}
+
+// probe runs when the timer fires.
+func (g *Gate) probe() {
+	g.mu.Lock()
+	defer g.unlock()
+	g.stopTimer() // unlock starts it again
+	g.probes = min(max(2*g.probes, 1), g.held.Len())
+	g.giveTurns(g.probes)
+}
+
+// unlock brings troubled and the timer in line with what changed under mu, and releases it.
+func (g *Gate) unlock() {
+	switch first := g.held.First(); {
+	case first == nil:
+		g.stopTimer()
+		g.probes = 0
+	case g.timer == nil:
+		gap := first.Value.probeGap
+		if run := g.evidence.run; run.length > 0 {
+			gap = max(gap, time.Since(run.began)/8) // or the probes of a long hold would drain the quota
+		}
+		g.timer = time.AfterFunc(gap, g.probe)
+	}
+	g.troubled.Store(g.held.Len() > 0 || g.evidence.wantsSuccesses())
+	g.mu.Unlock()
+}
+
+func (g *Gate) stopTimer() {
+	if g.timer != nil {
+		g.timer.Stop()
+		g.timer = nil
+	}
+}

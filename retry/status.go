@@ -1,0 +1,24 @@
+package retry
+
+// A Status is what a retryer knows of its dependency at one moment.
+type Status struct {
+	// Down says that the latest attempts have failed too often for chance. It ends with a success,
+	// or after 5 s without a failure. Under the AWS SDK it needs [Standard.Attach].
+	Down bool
+
+	Held    int     // retries that wait for the dependency to come back
+	Waiting int     // attempts that wait under Adaptive or MaxInFlight
+	Rate    float64 // as in [Event]
+
+	// Balance is what the quota holds, if HasBalance.
+	Balance    uint
+	HasBalance bool
+}
+
+// Status returns what r knows of its dependency at this moment, for a health page or a gauge.
+func (r *Standard) Status() Status {
+	gate := r.gate.State(r.opts.maxHold())
+	s := Status{Down: gate.Down || gate.Outage, Held: gate.Held, Waiting: r.pacer.Waiting(), Rate: r.pacer.Rate()}
+	s.Balance, s.HasBalance = r.balance()
+	return s
+}
