@@ -27,9 +27,12 @@ var protocols = map[string][]link{
 
 // A chain has one tier more than links: tier 0 is the caller.
 type chain struct {
-	links   []link
-	signal  bool
-	noQuota bool
+	links    []link
+	signal   bool
+	inMemory bool
+
+	// options, if set, are those of the retryer with which tier n calls the next.
+	options func(n int, o *retry.StandardOptions)
 
 	// tier is the work of each server, given the client of the next. That is nil in the last.
 	tier func(ctx context.Context, n int, item string, next service) error
@@ -40,26 +43,40 @@ func (c chain) start(t *testing.T) service {
 	var client service
 	for i, link := range slices.Backward(c.links) {
 		r := retry.NewStandard(func(o *retry.StandardOptions) {
-			o.BaseDelay = 100 * time.Microsecond
-			if c.noQuota {
-				o.RateLimiter = ratelimit.None
+			if !c.inMemory { // the clock is real
+				o.BaseDelay, o.ThrottleBaseDelay = 100*time.Microsecond, 100*time.Microsecond
+			}
+			if c.options != nil {
+				c.options(i, o)
 			}
 		})
 		next := client
-		client = link(t, func(ctx context.Context, item string) error { return c.tier(ctx, i+1, item, next) }, r, c.signal)
+		server := func(ctx context.Context, item string) error { return c.tier(ctx, i+1, item, next) }
+		client = link(t, hop{server: server, retryer: r, signal: c.signal, inMemory: c.inMemory})
 	}
 	return client
 }
 
-// requestsPerCall makes calls, of which every hundredth needs the last tier, and that is down.
-// It returns the most requests that the last tier got for one call.
-func (c chain) requestsPerCall(t *testing.T, calls int) (most int64) {
+func noQuota(_ int, o *retry.StandardOptions) { o.RateLimiter = ratelimit.None }
+
+// emptyQuotaAt keeps the quota of one tier empty.
+func emptyQuotaAt(tier int) func(int, *retry.StandardOptions) {
+	return func(n int, o *retry.StandardOptions) {
+		if n == tier {
+			o.RateLimiter = ratelimit.NewTokenRateLimit(0)
+		}
+	}
+}
+
+// requestsPerCall makes calls, of which every hundredth needs the last tier, and that answers with
+// fault. It returns the most requests that the last tier got for one call.
+func (c chain) requestsPerCall(t *testing.T, calls int, fault error) (most int64) {
 	var requests atomic.Int64
 	c.tier = func(ctx context.Context, n int, item string, next service) error {
 		switch {
 		case next == nil:
 			requests.Add(1)
-			return errDown
+			return fault
 		case n == len(c.links)-1 && item == "common":
 			return nil
 		}
@@ -79,19 +96,88 @@ func (c chain) requestsPerCall(t *testing.T, calls int) (most int64) {
 	return most
 }
 
-func TestOnlyTheTierNextToTheFaultRetries(t *testing.T) {
+// everyChain runs test on chains of 3, 4 and 5 tiers, over each of the protocols.
+func everyChain(t *testing.T, test func(t *testing.T, links []link)) {
 	for name, links := range protocols {
 		for tiers := 3; tiers <= 5; tiers++ {
-			t.Run(fmt.Sprint(name, "/", tiers, " tiers"), func(t *testing.T) {
-				links := links[:tiers-1]
-				ours := chain{links: links, signal: true}.requestsPerCall(t, 101)
-				quotasAlone := chain{links: links}.requestsPerCall(t, 1)
-				neither := chain{links: links, noQuota: true}.requestsPerCall(t, 1)
-				t.Logf("requests for one call: %d with the signal, %d with quotas alone, %d with neither", ours, quotasAlone, neither)
-				if ours != 3 || quotasAlone < 9 || neither != int64(math.Pow(3, float64(len(links)))) {
-					t.Error("want 3, at least 9, and 3 times as many for each link")
-				}
-			})
+			t.Run(fmt.Sprint(name, "/", tiers, " tiers"), func(t *testing.T) { test(t, links[:tiers-1]) })
+		}
+	}
+}
+
+func TestOnlyTheTierNextToTheFaultRetries(t *testing.T) {
+	everyChain(t, func(t *testing.T, links []link) {
+		ours := chain{links: links, signal: true}.requestsPerCall(t, 101, errDown)
+		quotasAlone := chain{links: links}.requestsPerCall(t, 1, errDown)
+		neither := chain{links: links, options: noQuota}.requestsPerCall(t, 1, errDown)
+		t.Logf("requests for one call: %d with the signal, %d with quotas alone, %d with neither", ours, quotasAlone, neither)
+		if ours != 3 || quotasAlone < 9 || neither != int64(math.Pow(3, float64(len(links)))) {
+			t.Error("want 3, at least 9, and 3 times as many for each link")
+		}
+	})
+}
+
+// hidingErrors is l with a server that answers every failure with its own 503 or Unavailable.
+func hidingErrors(l link) link {
+	return func(t *testing.T, h hop) service {
+		server := h.server
+		h.server = func(ctx context.Context, item string) error {
+			if server(ctx, item) != nil {
+				return errDown
+			}
+			return nil
+		}
+		return l(t, h)
+	}
+}
+
+func TestThrottleIsRetriedByOneTier(t *testing.T) {
+	everyChain(t, func(t *testing.T, links []link) {
+		links = slices.Clone(links)
+		for i := range len(links) - 1 {
+			links[i] = hidingErrors(links[i])
+		}
+		if got := (chain{links: links, signal: true}).requestsPerCall(t, 1, throttle(0)); got != 3 {
+			t.Errorf("%d requests for one call", got)
+		}
+	})
+}
+
+// Each tier passes the throttle on with its wait, as a proxy does.
+func TestForwardedWaitDoesNotInviteARetry(t *testing.T) {
+	for _, protocol := range []string{"HTTP", "gRPC", "gRPC streams"} {
+		for tiers := 3; tiers <= 5; tiers++ {
+			if got := (chain{links: protocols[protocol][:tiers-1], signal: true}).requestsPerCall(t, 1, throttle(0)); got != 3 {
+				t.Errorf("%s, %d tiers: %d requests for one call", protocol, tiers, got)
+			}
+		}
+	}
+}
+
+func TestTierWithAnEmptyQuotaLeavesTheRetryToTheOneAbove(t *testing.T) {
+	everyChain(t, func(t *testing.T, links []link) {
+		for tier := range links {
+			if got := (chain{links: links, signal: true, options: emptyQuotaAt(tier)}).requestsPerCall(t, 1, errDown); got != 3 {
+				t.Errorf("tier %d has no tokens: %d requests for one call", tier, got)
+			}
+		}
+	})
+}
+
+func TestSignalCrossesATierThatCannotRetry(t *testing.T) {
+	oneAttempt := func(n int, o *retry.StandardOptions) {
+		if n == 1 {
+			o.MaxAttempts = 1
+		}
+	}
+	for name, c := range map[string]chain{
+		"a stream that has had its headers": {links: []link{overHTTP, overCommittedStream, overGRPC}},
+		"one attempt, over HTTP":            {links: []link{overGRPC, overHTTP, overGRPC}, options: oneAttempt},
+		"one attempt, over gRPC":            {links: []link{overHTTP, overGRPC, overHTTP}, options: oneAttempt},
+	} {
+		c.signal = true
+		if got := c.requestsPerCall(t, 1, errDown); got != 3 {
+			t.Errorf("%s: %d requests for one call", name, got)
 		}
 	}
 }
@@ -129,27 +215,29 @@ func TestFaultBetweenUpperTiersIsRetried(t *testing.T) {
 }
 
 // The second server gives up on the third and answers without it. The first then fails once
-// by itself, which is worth a retry. The links check that no success carries the signal.
-func TestSuccessCarriesNoSignal(t *testing.T) {
+// by itself, which is worth a retry. The links check that the answer carries no signal.
+func TestFinalAnswerCarriesNoSignal(t *testing.T) {
 	for name, links := range protocols {
-		t.Run(name, func(t *testing.T) {
-			var first atomic.Int64
-			call := chain{links: links[:3], signal: true, tier: func(ctx context.Context, n int, item string, next service) error {
-				if next == nil {
-					return errDown
+		for _, answer := range []error{nil, errNotFound} {
+			t.Run(fmt.Sprint(name, "/", answer), func(t *testing.T) {
+				var first atomic.Int64
+				call := chain{links: links[:3], signal: true, tier: func(ctx context.Context, n int, item string, next service) error {
+					if next == nil {
+						return errDown
+					}
+					err := next(ctx, item)
+					switch {
+					case n == 2:
+						return answer
+					case first.Add(1) == 1:
+						return errDown
+					}
+					return err
+				}}.start(t)
+				if err := call(t.Context(), "rare"); !errors.Is(err, answer) || first.Load() != 2 {
+					t.Errorf("%d requests: %v", first.Load(), err)
 				}
-				err := next(ctx, item)
-				switch {
-				case n == 2:
-					return nil
-				case first.Add(1) == 1:
-					return errDown
-				}
-				return err
-			}}.start(t)
-			if err := call(t.Context(), "rare"); err != nil || first.Load() != 2 {
-				t.Errorf("%d requests: %v", first.Load(), err)
-			}
-		})
+			})
+		}
 	}
 }
