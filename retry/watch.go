@@ -5,14 +5,15 @@ import (
 	"sync/atomic"
 )
 
-// Watch returns a context, and a func that reports whether a call under it has given up
-// retrying, or has been told by its server not to retry. A service asks that before it
-// answers with an error, and then tells its own caller not to retry either, so that only the
-// tier next to a fault retries. retryhttp.Handler and retrygrpc's server interceptors work this
-// way.
+// Watch returns a context, and a func that reports whether a call under it has given up. A
+// service asks that before it answers with an error, and then tells its own caller not to
+// retry, so that only the tier next to a fault retries. retryhttp.Handler and retrygrpc's server
+// interceptors work this way. The func is safe for concurrent use.
 //
-// A call that has sent no retry has not given up, whatever stopped it: one slow attempt, a wait that
-// did not fit, or the quota. The func is safe for concurrent use.
+// A call has given up if it ends with an [*Error] after it has sent a retry. It also has if its
+// server says not to retry a failure that is not [Fatal], whether or not this call could have
+// been repeated: a tier further down has then retried. One slow attempt, a wait that did not fit,
+// or a refusal by the quota leaves the retry to the caller.
 func Watch(ctx context.Context) (context.Context, func() bool) {
 	w := &watcher{Context: ctx}
 	return w, w.gaveUp.Load
