@@ -36,6 +36,23 @@ func limited(interval time.Duration) *service {
 	})
 }
 
+// batch has each of the workers make that many calls, and returns how many fail.
+func batch(t *testing.T, c client, call caller, workers, each int, opts ...grpc.CallOption) int64 {
+	var lost atomic.Int64
+	var wg sync.WaitGroup
+	for range workers {
+		wg.Go(func() {
+			for range each {
+				if call(c, t.Context(), opts...) != nil {
+					lost.Add(1)
+				}
+			}
+		})
+	}
+	wg.Wait()
+	return lost.Load()
+}
+
 func TestAdaptiveFindsTheLimit(t *testing.T) {
 	const workers, each, interval = 50, 10, 50 * time.Millisecond
 	bothKinds(t, func(t *testing.T, call caller) {
@@ -43,24 +60,23 @@ func TestAdaptiveFindsTheLimit(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				r := retry.NewStandard(func(o *retry.StandardOptions) { o.Adaptive = adaptive })
 				c, began := inMemory(t, limited(interval), retrygrpc.DialOptions(r)...), time.Now()
-				var lost atomic.Int64
-				var wg sync.WaitGroup
-				for range workers {
-					wg.Go(func() {
-						for range each {
-							if call(c, t.Context()) != nil {
-								lost.Add(1)
-							}
-						}
-					})
-				}
-				wg.Wait()
+				lost := batch(t, c, call, workers, each)
 				took, ideal := time.Since(began), workers*each*interval
-				t.Logf("Adaptive %v: lost %d in %v", adaptive, lost.Load(), took)
-				if adaptive != (lost.Load() == 0) || took > 2*ideal {
+				t.Logf("Adaptive %v: lost %d in %v", adaptive, lost, took)
+				if adaptive != (lost == 0) || took > 2*ideal {
 					t.Errorf("want no call lost only with Adaptive, and at most twice %v", ideal)
 				}
 			})
+		}
+	})
+}
+
+func TestAdaptiveHearsPushbacksThroughAProxy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := retry.NewStandard(func(o *retry.StandardOptions) { o.Adaptive = true })
+		c := proxyTo(t, limited(50*time.Millisecond), time.Minute, retrygrpc.DialOptions(r)...)
+		if lost := batch(t, c, client.unary, 50, 6, retrygrpc.Repeatable()); lost > 0 {
+			t.Errorf("%d calls are lost", lost)
 		}
 	})
 }

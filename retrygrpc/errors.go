@@ -75,13 +75,13 @@ func contextErr(ctx context.Context) error {
 	return err
 }
 
-// A stoppedError is a *retry.Error with the status that the caller is to see.
-type stoppedError struct {
+// A restatedError gives an error another status.
+type restatedError struct {
 	statusError
 	status *status.Status
 }
 
-func (e *stoppedError) GRPCStatus() *status.Status { return e.status }
+func (e *restatedError) GRPCStatus() *status.Status { return e.status }
 
 // forCaller translates the error with which the retryer ended a call under ctx.
 func forCaller(ctx context.Context, final error) error {
@@ -89,7 +89,7 @@ func forCaller(ctx context.Context, final error) error {
 	case *attemptError:
 		return e.err
 	case *retry.Error:
-		return &stoppedError{statusError{e}, statusOfStop(ctx, e)}
+		return &restatedError{statusError{e}, statusOfStop(ctx, e)}
 	}
 	return final
 }

@@ -129,8 +129,12 @@ func dial(t *testing.T, addr string, opts ...grpc.DialOption) client {
 
 // inMemory connects to s without a socket, as tests under synctest must.
 func inMemory(t *testing.T, s *service, opts ...grpc.DialOption) client {
+	return inMemoryWith(t, s, nil, opts...)
+}
+
+func inMemoryWith(t *testing.T, s *service, serverOpts []grpc.ServerOption, opts ...grpc.DialOption) client {
 	l := bufconn.Listen(1 << 16)
-	serveOn(t, l, s)
+	serveOn(t, l, s, serverOpts...)
 	return dial(t, "memory", append(opts, grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
 		return l.DialContext(ctx)
 	}))...)

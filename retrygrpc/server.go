@@ -6,10 +6,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/retryquota/retryquota/retry"
 )
@@ -23,10 +25,14 @@ import (
 // a RetryInfo that the handler has passed on from a call beneath. It adds nothing if the handler
 // has set that trailer, or has returned a RetryInfo of its own. Interceptors that are chained
 // after this one count as the handler.
+//
+// If the handler returns the error of a call that was pushed back with a wait, the status gets
+// that wait as a RetryInfo. The caller can then slow down, without being told that nothing was done.
 func UnaryServerInterceptor() grpc.UnaryServerInterceptor {
 	return func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 		ctx, w := watch(ctx)
 		reply, err := handler(ctx, req)
+		err = withWaitAsRetryInfo(err)
 		if w.refusesRetry(ctx, err) {
 			_ = grpc.SetTrailer(ctx, refusal()) // it fails only if the caller has gone
 		}
@@ -38,7 +44,7 @@ func UnaryServerInterceptor() grpc.UnaryServerInterceptor {
 func StreamServerInterceptor() grpc.StreamServerInterceptor {
 	return func(srv any, ss grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 		ctx, w := watch(ss.Context())
-		err := handler(srv, &watchedStream{ss, ctx})
+		err := withWaitAsRetryInfo(handler(srv, &watchedStream{ss, ctx}))
 		if w.refusesRetry(ctx, err) {
 			ss.SetTrailer(refusal())
 		}
@@ -47,6 +53,26 @@ func StreamServerInterceptor() grpc.StreamServerInterceptor {
 }
 
 func refusal() metadata.MD { return metadata.Pairs(pushbackKey, "-1") }
+
+// withWaitAsRetryInfo adds to err's status the wait that is in err only, since it came in a trailer.
+func withWaitAsRetryInfo(err error) error {
+	if err == nil {
+		return nil
+	}
+	var p *pushbackError
+	if !errors.As(err, &p) || p.refused {
+		return err
+	}
+	st := status.Convert(err)
+	if _, has := retryInfoWait(st); has || st.Code() != status.Code(p) { // the handler chose another code
+		return err
+	}
+	st, failed := st.WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(p.wait)})
+	if failed != nil {
+		return err
+	}
+	return &restatedError{statusError{err}, st}
+}
 
 type watchedStream struct {
 	grpc.ServerStream
@@ -104,7 +130,6 @@ func hasOwnPushback(ctx context.Context) bool {
 // passedOn reports whether the wait in err's RetryInfo is not the handler's own: err is that of
 // a call beneath it, or a copy of that error's status.
 func (w *watcher) passedOn(err error, wait time.Duration) bool {
-	var stop *retry.Error
 	received := w.received.Load()
-	return errors.As(err, &stop) || received != nil && *received == wait
+	return errors.As(err, new(*retry.Error)) || errors.As(err, new(*pushbackError)) || received != nil && *received == wait
 }

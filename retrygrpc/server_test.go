@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"google.golang.org/grpc"
@@ -30,6 +31,7 @@ func TestServersSignal(t *testing.T) {
 	down, busy := beneath(failing(errUnavailable)), beneath(failing(withRetryInfo(codes.ResourceExhausted, 0)))
 	refusing := beneath(failing(errUnavailable, "-1"))
 	notYet := beneath(failing(withRetryInfo(codes.NotFound, 0)))
+	missing := beneath(failing(status.Error(codes.NotFound, ""), "-1"))
 	giveUp := func(ctx context.Context) error { return down.unary(ctx, retrygrpc.Repeatable()) }
 	refusal := []string{"-1"}
 
@@ -47,6 +49,11 @@ func TestServersSignal(t *testing.T) {
 			_, err := drain(must(refusing.FullDuplexCall(ctx)))
 			return err
 		}, refusal},
+		"was refused what it would not have retried": {func(ctx context.Context) error {
+			_ = missing.unary(ctx)
+			_, _ = drain(must(missing.FullDuplexCall(ctx)))
+			return errUnavailable
+		}, nil},
 		"has its own pushback": {func(ctx context.Context) error {
 			_ = grpc.SetTrailer(ctx, metadata.Pairs(pushbackKey, "25"))
 			return giveUp(ctx)
@@ -135,5 +142,43 @@ func TestForwardedPushbackDoesNotRepeatWork(t *testing.T) {
 			return err
 		})
 		wantStop(t, call(dial(t, listen(t, s), quick()...), t.Context()), codes.ResourceExhausted, retry.NotReplayable, 1)
+	})
+}
+
+// proxyTo returns a client, with opts, of a watched handler that returns the error of its call to s.
+func proxyTo(t *testing.T, s *service, limit time.Duration, opts ...grpc.DialOption) client {
+	beneath := inMemory(t, s, retrygrpc.DialOptions(retry.NewStandard())...)
+	return inMemoryWith(t, handling(func(ctx context.Context) error {
+		ctx, cancel := context.WithTimeout(ctx, limit)
+		defer cancel()
+		return beneath.unary(ctx)
+	}), watching, opts...)
+}
+
+func TestPushbackCrossesAProxyAsRetryInfo(t *testing.T) {
+	throttle := status.Error(codes.ResourceExhausted, "slow down")
+	bothKinds(t, func(t *testing.T, call caller) {
+		for _, row := range []struct {
+			reason   string
+			limit    time.Duration
+			opts     []grpc.CallOption
+			stop     retry.Reason
+			attempts int
+			requests int
+		}{
+			{"the proxy has no time to wait, so its caller does", time.Second, []grpc.CallOption{retrygrpc.Repeatable()}, retry.AttemptsSpent, 3, 3},
+			{"the proxy has retried", time.Minute, []grpc.CallOption{retrygrpc.Repeatable()}, retry.ServerRefused, 1, 3},
+			{"the proxy may have done some work", time.Second, nil, retry.NotReplayable, 1, 1},
+		} {
+			synctest.Test(t, func(t *testing.T) {
+				s, began := failing(throttle, "2000"), time.Now()
+				err := call(proxyTo(t, s, row.limit, quick()...), t.Context(), row.opts...)
+				wantStop(t, err, codes.ResourceExhausted, row.stop, row.attempts)
+				waits := time.Duration(row.requests-1) * 2 * time.Second
+				if s.requests() != row.requests || time.Since(began) < waits || status.Convert(err).Message() != "slow down" {
+					t.Errorf("%s: %d requests in %v: %v", row.reason, s.requests(), time.Since(began), err)
+				}
+			})
+		}
 	})
 }
