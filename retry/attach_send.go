@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net/http"
 	"sync/atomic"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/retryquota/retryquota/internal/body"
+	"github.com/retryquota/retryquota/internal/conns"
 )
 
 // A sending is the context of one attempt on a smithy-go stack. Through it, sendStep tells
@@ -23,6 +25,10 @@ type sending struct {
 	sent       atomic.Bool
 	body       io.Closer // the response's, if it has one and cancel is set
 	bodyClosed atomic.Bool
+
+	connections *connections
+	conn        conns.Attempt
+	response    *http.Response
 }
 
 type sendingKey struct{}
@@ -48,6 +54,7 @@ func (c *Call) send(s *sending, in middleware.FinalizeInput, next middleware.Fin
 	if limit > 0 {
 		s.Context, s.cancel = c.attempt.startTimer(s.Context, limit)
 	}
+	s.connections = (*connections)(c.r)
 	out, metadata, err := next.HandleFinalize(s, in)
 
 	// A body that the timer has cut off fails to be read, and the SDK adds the response's
@@ -60,6 +67,7 @@ func (c *Call) send(s *sending, in middleware.FinalizeInput, next middleware.Fin
 		c.attempt.setTimeout(nil) // the result has been read in full, so the timer cannot have cut it off
 	}
 	res = c.judge(err)
+	s.connections.end(c.ctx, s.conn, s.response, res.class())
 	res.local = !s.sent.Load()
 	if err == nil && res.err != nil { // the caller would get a stream that has been cut off
 		_ = s.body.Close()
@@ -75,8 +83,8 @@ func isUnreadBody(err error) bool {
 	return errors.Is(err, context.Canceled) || errors.As(err, new(*smithy.DeserializationError))
 }
 
-// sendStep is the last step before the request is sent. Under AttemptTimeout, it keeps the
-// attempt's context alive until the response body is closed.
+// sendStep is the last step before the request is sent. It retires connections. Under
+// AttemptTimeout, it keeps the attempt's context alive until the response body is closed.
 type sendStep struct{}
 
 func (sendStep) ID() string { return sendID }
@@ -89,8 +97,17 @@ func (sendStep) HandleDeserialize(ctx context.Context, in middleware.Deserialize
 		return next.HandleDeserialize(ctx, in)
 	}
 	s.sent.Store(true)
+	if req, ok := in.Request.(*smithyhttp.Request); ok && req.URL != nil {
+		s.conn = s.connections.begin(req)
+		ctx = s.conn.Trace(ctx)
+	}
 	out, metadata, err = next.HandleDeserialize(ctx, in)
-	if resp, ok := out.RawResponse.(*smithyhttp.Response); ok && s.cancel != nil && err == nil && resp.Body != nil {
+	resp, ok := out.RawResponse.(*smithyhttp.Response)
+	if !ok || err != nil {
+		return out, metadata, err
+	}
+	s.response = resp.Response
+	if s.cancel != nil && resp.Body != nil {
 		resp.Body = body.OnClose(resp.Body, func() {
 			s.bodyClosed.Store(true)
 			s.cancel()

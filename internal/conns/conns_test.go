@@ -1,0 +1,199 @@
+package conns
+
+import (
+	"context"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"net/url"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+type portConn struct {
+	net.Conn
+	port int
+}
+
+func (c portConn) LocalAddr() net.Addr { return &net.TCPAddr{Port: c.port} }
+func (portConn) RemoteAddr() net.Addr  { return nil }
+
+type outcome int
+
+const (
+	works outcome = iota
+	fails
+	timesOut
+	breaks
+)
+
+// A pool stands in for net/http.
+type pool struct {
+	Watch
+	proto int
+	used  map[int]bool
+}
+
+func newPool(proto int) *pool { return &pool{proto: proto, used: map[int]bool{}} }
+
+func get(host string) *http.Request {
+	return &http.Request{Method: http.MethodGet, URL: &url.URL{Host: host}}
+}
+
+// start gives a the connection with that port.
+func (p *pool) start(a Attempt, port int) Attempt {
+	if trace := httptrace.ContextClientTrace(a.Trace(context.Background())); trace != nil {
+		trace.GotConn(httptrace.GotConnInfo{Conn: portConn{port: port}, Reused: p.used[port]})
+	}
+	p.used[port] = !a.Retires
+	return a
+}
+
+func (p *pool) end(a Attempt, o outcome) {
+	switch o {
+	case timesOut:
+		a.Unanswered(context.Background(), context.DeadlineExceeded)
+	case breaks:
+		a.Unanswered(context.Background(), io.EOF)
+	default:
+		a.Answered(&http.Response{ProtoMajor: p.proto}, o == fails)
+	}
+}
+
+// send makes a GET over a connection for each outcome, and counts those that retire it.
+func (p *pool) send(port int, outcomes ...outcome) (retired int) {
+	for _, o := range outcomes {
+		a := p.start(p.Begin(get("a"), 0, true), port)
+		p.end(a, o)
+		if a.Retires {
+			retired++
+		}
+	}
+	return retired
+}
+
+func TestWhatRetiresAConnection(t *testing.T) {
+	for _, tt := range []struct {
+		reason   string
+		proto    int
+		outcomes []outcome
+		want     int
+	}{
+		{"the first failure only starts the watch", 1, []outcome{fails, fails, works}, 0},
+		{"two more in a row", 1, []outcome{fails, fails, fails, works}, 1},
+		{"a success comes between", 2, []outcome{fails, fails, works, fails, works, fails, works}, 0},
+		{"a closing connection is not retired again", 2, []outcome{fails, fails, fails, fails, works}, 1},
+		{"a first timeout", 2, []outcome{works, timesOut, works}, 1},
+		{"a first timeout, before the protocol is known", 2, []outcome{timesOut, works}, 1},
+		{"the timeout of the request that retired it", 2, []outcome{works, timesOut, timesOut, works}, 1},
+		{"a timeout under watch", 2, []outcome{fails, works, timesOut, works}, 1},
+		{"HTTP/1 drops a connection that timed out", 1, []outcome{works, timesOut, timesOut, works}, 0},
+		{"net/http drops a broken connection", 2, []outcome{fails, breaks, breaks, works}, 0},
+	} {
+		if got := newPool(tt.proto).send(1, tt.outcomes...); got != tt.want {
+			t.Errorf("%s: %d retirements, want %d", tt.reason, got, tt.want)
+		}
+	}
+}
+
+func TestStrikesBelongToOneConnection(t *testing.T) {
+	p := newPool(1)
+	if p.send(1, fails)+p.send(2, fails)+p.send(3, fails)+p.send(4, works) != 0 {
+		t.Error("one failure on each connection retired one")
+	}
+	if p.send(2, fails, works) != 1 {
+		t.Error("the success of another connection ended the run")
+	}
+	if p.send(2, fails, fails, works) != 1 {
+		t.Error("a new connection was taken for the closed one whose port it has")
+	}
+}
+
+func TestSlowRequestOnALiveConnection(t *testing.T) {
+	p := newPool(2)
+	p.send(1, fails)
+	slow := p.start(p.Begin(get("a"), 0, true), 1)
+	p.send(1, works)
+	p.end(slow, timesOut)
+	if p.send(1, works) != 0 {
+		t.Error("the connection was retired")
+	}
+}
+
+func TestWhichRequestCarriesClose(t *testing.T) {
+	const large = smallBody + 1
+	upgrade, connect := get("a"), get("a")
+	upgrade.Header, connect.Method = http.Header{"Upgrade": {"websocket"}}, http.MethodConnect
+	for _, tt := range []struct {
+		reason           string
+		proto            int
+		failedSize, size int64
+		req              *http.Request
+		repeatable, want bool
+	}{
+		{"a small body is read with the headers", 1, 0, smallBody, get("a"), false, true},
+		{"a large one may be reset", 1, large, large, get("a"), false, false},
+		{"so may one of unknown size", 1, large, -1, get("a"), false, false},
+		{"it can be repeated, and its kind is failing", 1, large, large, get("a"), true, true},
+		{"it can be repeated, but is a bystander", 1, 0, large, get("a"), true, false},
+		{"HTTP/2 resets nothing", 2, 0, -1, get("a"), false, true},
+		{"another host", 1, 0, 0, get("b"), true, false},
+		{"a WebSocket", 1, 0, 0, upgrade, true, false},
+		{"a tunnel", 2, 0, 0, connect, true, false},
+	} {
+		p := newPool(tt.proto)
+		for range 3 {
+			p.end(p.start(p.Begin(get("a"), tt.failedSize, true), 1), fails)
+		}
+		if got := p.Begin(tt.req, tt.size, tt.repeatable).Retires; got != tt.want {
+			t.Errorf("%s: got %v", tt.reason, got)
+		}
+		if next := p.Begin(get("a"), 0, true).Retires; next == tt.want {
+			t.Errorf("%s: the next GET has %v too", tt.reason, next)
+		}
+	}
+}
+
+func TestBudget(t *testing.T) {
+	for _, tt := range []struct {
+		reason      string
+		proto       int
+		pattern     []outcome // sent every 10 ms for 10 s
+		least, most int
+	}{
+		{"an outage", 1, []outcome{fails, fails}, 65, burst + 10*perSecond},
+		{"an outage over HTTP/2", 2, []outcome{fails, fails}, 12, (burst + 10*perSecond) / http2Cost},
+		{"new connections work", 1, []outcome{fails, fails, fails, works}, 990, 1000},
+		{"over HTTP/2 that earns nothing", 2, []outcome{fails, fails, fails, works}, 12, (burst + 10*perSecond) / http2Cost},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			p, retired := newPool(tt.proto), 0
+			for range 1000 {
+				retired += p.send(1, tt.pattern...)
+				time.Sleep(10 * time.Millisecond)
+			}
+			if retired < tt.least || retired > tt.most {
+				t.Errorf("%s: %d retirements, want %d to %d", tt.reason, retired, tt.least, tt.most)
+			}
+		})
+	}
+}
+
+func TestMemoryIsBoundedAndFreed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newPool(1)
+		for port := range 3 * maxConns {
+			p.send(port, fails)
+		}
+		if n := len(p.conns); n == 0 || n > maxConns {
+			t.Errorf("%d connections are remembered", n)
+		}
+		time.Sleep(watchFor + time.Second)
+		p.send(1, works)
+		if p.conns != nil || p.Begin(get("a"), 0, true).Traced() {
+			t.Error("the watch is still on")
+		}
+	})
+}
