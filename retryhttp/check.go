@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/retryquota/retryquota/internal/retryafter"
+	"github.com/retryquota/retryquota/internal/classify"
 	"github.com/retryquota/retryquota/retry"
 )
 
@@ -28,38 +28,20 @@ func Check(resp *http.Response) error {
 	if status < http.StatusBadRequest {
 		return nil
 	}
-	failure := &statusError{answerOf(resp), isRetryableStatus(status) || says(resp.Header, "true")}
-	switch {
-	case status == http.StatusForbidden && isThrottle(resp):
+	class := classify.OfResponse(status, resp.Header)
+	if class == classify.Fatal && status < http.StatusInternalServerError {
+		return nil
+	}
+	failure := &statusError{answerOf(resp), class != classify.Fatal}
+	if class == classify.Throttle && status != http.StatusTooManyRequests { // the status alone does not tell
 		return retry.Mark(failure, retry.Throttle)
-	case failure.retryable, status >= http.StatusInternalServerError:
-		return failure
 	}
-	return nil
-}
-
-func isRetryableStatus(status int) bool {
-	switch status {
-	case http.StatusRequestTimeout, http.StatusTooManyRequests, http.StatusInternalServerError,
-		http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout,
-		520, 521, 522, 523, 524, // Cloudflare had no answer from the origin
-		529: // overloaded
-		return true
-	}
-	return false
+	return failure
 }
 
 // isThrottle reports whether the server turned the request away for its rate.
 func isThrottle(resp *http.Response) bool {
-	if resp.StatusCode == http.StatusForbidden {
-		return retryafter.Named(resp.Header) // a limit may be reset while the response is being made
-	}
-	return resp.StatusCode == http.StatusTooManyRequests
-}
-
-// says reports whether X-Should-Retry or Stripe-Should-Retry is answer.
-func says(h http.Header, answer string) bool {
-	return strings.EqualFold(h.Get(shouldRetryHeader), answer) || strings.EqualFold(h.Get("Stripe-Should-Retry"), answer)
+	return classify.OfResponse(resp.StatusCode, resp.Header) == classify.Throttle
 }
 
 // An answer is a response as an error, with the methods that a retryer reads. Its text holds
@@ -72,7 +54,7 @@ type answer struct {
 
 func answerOf(resp *http.Response) answer {
 	wait, _ := RetryAfter(resp.Header)
-	return answer{resp.StatusCode, wait, says(resp.Header, "false")}
+	return answer{resp.StatusCode, wait, classify.ShouldRetrySays(resp.Header, "false")}
 }
 
 func (a answer) Error() string {
@@ -98,7 +80,7 @@ type rejection struct {
 
 func reject(resp *http.Response, err error) error {
 	a := answerOf(resp)
-	if a.status/100 != 4 || isRetryableStatus(a.status) {
+	if a.status/100 != 4 || classify.OfStatus(a.status) != classify.Fatal {
 		a.status = 0 // only a status that blames the request has a say in the class
 	}
 	var hinted interface{ RetryAfter() time.Duration }

@@ -41,9 +41,8 @@ type delivery struct {
 	answered   atomic.Bool
 }
 
-func followDelivery(ctx context.Context, base http.RoundTripper) (context.Context, *delivery) {
-	d := new(delivery)
-	_, d.direct = base.(*http.Transport)
+func followDelivery(ctx context.Context, direct bool) (context.Context, *delivery) {
+	d := &delivery{direct: direct}
 	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		GetConn: func(string) { d.connecting.Store(true) },
 		GotConn: func(httptrace.GotConnInfo) {

@@ -40,7 +40,9 @@ type dependency struct {
 	home    *sync.Map
 	once    sync.Once
 	retryer *retry.Standard
+	made    atomic.Bool // retryer is set
 	reused  atomic.Bool // since the last eviction
+	gzips   atomic.Bool // it has compressed a failure; see exchange.context
 	alerts  alertMemory
 
 	mu       sync.Mutex
@@ -87,6 +89,7 @@ func (d *dependency) makeRetryer(newRetryer func(string) *retry.Standard) {
 			d.retryer = retry.NewStandard()
 		}
 		d.retryer = d.retryer.With(func(o *retry.StandardOptions) { o.Name = cmp.Or(o.Name, d.key) })
+		d.made.Store(true)
 	}()
 	if newRetryer != nil {
 		d.retryer = newRetryer(d.key)
@@ -119,6 +122,16 @@ func (t *dependencyTable) add(home *sync.Map, key string) any {
 	return found
 }
 
+// list returns the dependencies that have their retryers, in order of key.
+func (t *dependencyTable) list() []*dependency {
+	t.mu.Lock()
+	all := slices.Clone(t.all)
+	t.mu.Unlock()
+	all = slices.DeleteFunc(all, func(d *dependency) bool { return !d.made.Load() })
+	slices.SortStableFunc(all, func(a, b *dependency) int { return cmp.Compare(a.key, b.key) })
+	return all
+}
+
 // evict forgets the quarter of the keys that have failed least of late.
 // Going by age instead would hand a failing host a fresh quota after any crawl.
 func (t *dependencyTable) evict() {
@@ -139,7 +152,11 @@ func (t *dependencyTable) evict() {
 	t.all = slices.Delete(t.all, 0, maxKeys/4)
 }
 
-func (d *dependency) noteFailure() {
+// noteFailure is told of each failed attempt, and its response if it has one.
+func (d *dependency) noteFailure(resp *http.Response) {
+	if resp != nil && resp.Uncompressed {
+		d.gzips.Store(true)
+	}
 	now := time.Now()
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -2,6 +2,7 @@ package retryhttp_test
 
 import (
 	"fmt"
+	"maps"
 	"net/http"
 	"slices"
 	"testing"
@@ -32,6 +33,29 @@ func TestHostSpellings(t *testing.T) {
 	}
 	if want := []string{"a.test", "a.test:8443", "b.test", "[::1]", "[::1]:81"}; !slices.Equal(hosts, want) {
 		t.Errorf("retryers were made for %q, want %q", hosts, want)
+	}
+}
+
+func TestRetryersCanBeListedWhileOneIsMade(t *testing.T) {
+	var transport *retryhttp.Transport
+	keys := func() []string { return slices.Sorted(maps.Keys(maps.Collect(transport.Retryers()))) }
+	var seen [][]string
+	transport = retryhttp.NewTransport(&stubTransport{statuses: []int{200, 200}}, func(o *retryhttp.Options) {
+		o.Retryer = func(string) *retry.Standard {
+			seen = append(seen, keys())
+			return retry.NewStandard(func(o *retry.StandardOptions) { o.MaxAttempts = 7 })
+		}
+	})
+	visit(t, transport, "http://b.test")
+	visit(t, transport, "http://a.test")
+	if got := fmt.Sprint(seen, keys()); got != "[[] [b.test]] [a.test b.test]" {
+		t.Error(got)
+	}
+	for key, retryer := range transport.Retryers() {
+		if key != "a.test" || retryer.MaxAttempts() != 7 {
+			t.Errorf("the first is %s, with %d attempts", key, retryer.MaxAttempts())
+		}
+		break
 	}
 }
 

@@ -55,6 +55,26 @@ func ExampleStopped() {
 	// Output: the server answered 502 Bad Gateway; gave up on "catalog" after 2 attempts
 }
 
+// A health page can show what the transport knows of each host.
+func ExampleTransport_Retryers() {
+	transport := retryhttp.NewTransport(&stubTransport{statuses: []int{200, 200}})
+	client := &http.Client{Transport: transport}
+	for _, url := range []string{"https://prices.test", "https://catalog.test"} {
+		resp, err := client.Get(url)
+		if err != nil {
+			panic(err)
+		}
+		resp.Body.Close()
+	}
+
+	for host, retryer := range transport.Retryers() {
+		fmt.Println(host, "is down:", retryer.Status().Down)
+	}
+	// Output:
+	// catalog.test is down: false
+	// prices.test is down: false
+}
+
 func ExampleCheck() {
 	fmt.Println(retryhttp.Check(&http.Response{StatusCode: http.StatusNotFound}))
 	err := retryhttp.Check(&http.Response{StatusCode: http.StatusForbidden, Header: http.Header{"Retry-After": {"5"}}})

@@ -263,26 +263,20 @@ func TestNetworkFaults(t *testing.T) {
 	}
 }
 
-// net/http reports only the wording of a proxy's answer to CONNECT, and not its status.
+// net/http reports only the wording of a proxy's answer to CONNECT, but the default base sees its status.
 func TestProxyWithItsOwnWording(t *testing.T) {
 	for answer, want := range map[string]int{
-		"500 Unable to connect": 3, "502 Proxy Error": 3, "503 no healthy upstream": 3, "503 ": 3, "503": 3,
-		"403 Forbidden": 1, "403 Access denied": 1, "403 Blocked by policy": 1, "407 authenticationrequired": 1,
+		"500 Unable to connect": 3, "502 Proxy Error": 3, "503 no healthy upstream": 3, "503 ": 3, "503": 3, "503 Blocked": 3,
+		"403 Forbidden": 1, "403 Zugriff verweigert": 1, "407 authenticationrequired": 1,
 		"404 Not Found": 1, "501 Not Implemented": 1, "is not HTTP": 1,
 	} {
-		for _, exact := range []bool{false, true} {
-			base := new(http.Transport)
-			if exact { // as the docs advise
-				base.OnProxyConnectResponse = func(_ context.Context, _ *url.URL, _ *http.Request, resp *http.Response) error {
-					return retryhttp.Check(resp)
-				}
-			}
-			target := proxied("http", replying("HTTP/1.1 "+answer+"\r\n\r\n"))(t, base)
-			for _, method := range []string{"GET", "POST"} {
-				req, _ := http.NewRequestWithContext(t.Context(), method, target, nil)
-				if attempts, err := countAttempts(base, req); attempts != want {
-					t.Errorf("%s, answered %q: %d attempts, and %v", method, answer, attempts, err)
-				}
+		shared := new(http.Transport)
+		setDefaultTransport(t, shared)
+		target := proxied("http", replying("HTTP/1.1 "+answer+"\r\n\r\n"))(t, shared)
+		for _, method := range []string{"GET", "POST"} {
+			req, _ := http.NewRequestWithContext(t.Context(), method, target, nil)
+			if attempts, err := countAttempts(nil, req); attempts != want {
+				t.Errorf("%s, answered %q: %d attempts, and %v", method, answer, attempts, err)
 			}
 		}
 	}

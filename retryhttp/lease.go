@@ -20,6 +20,7 @@ type lease struct {
 	keep    bool // a later attempt may need body open
 	done    bool // closed by the transport, or withdrawn
 	closed  bool // body has been closed
+	begun   bool // Read has been called
 	failed  bool
 	reading bool
 	idle    chan struct{} // if set, closed when the current Read returns
@@ -44,7 +45,7 @@ func (l *lease) Read(b []byte) (int, error) {
 		l.mu.Unlock()
 		return 0, errLeaseOver
 	}
-	l.reading, l.keep = true, l.keep && l.seekable
+	l.begun, l.reading, l.keep = true, true, l.keep && l.seekable
 	l.mu.Unlock()
 
 	n, err := l.body.Read(b)
@@ -62,6 +63,28 @@ func (l *lease) Read(b []byte) (int, error) {
 
 func (l *lease) Close() error {
 	return l.update(func() { l.done = true })
+}
+
+// renew undoes the transport's Close, if the body is open and unread, and reports whether it is.
+// ctx is the attempt's.
+func (l *lease) renew(ctx context.Context) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.keep || l.begun || ctx.Err() != nil {
+		return false
+	}
+	if l.done {
+		l.done = false
+		context.AfterFunc(ctx, func() { _ = l.Close() }) // net/http does not close a body twice
+	}
+	return true
+}
+
+// renewForEachConn returns a context that renews l whenever the request is given a connection. An
+// HTTP/2 connection that is closing may turn a request away, and then closes its body. If another
+// connection is at hand, net/http sends the request there with that same body.
+func (l *lease) renewForEachConn(ctx context.Context) context.Context {
+	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { l.renew(ctx) }})
 }
 
 // awaitContinue returns a context that pauses an unread stream from the first byte of an answer,

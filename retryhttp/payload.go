@@ -2,6 +2,7 @@ package retryhttp
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -22,6 +23,14 @@ type payload struct {
 }
 
 func (p *payload) empty() bool { return p.req.Body == nil || p.req.Body == http.NoBody }
+
+// size returns the length of the body, or -1 if that is not known.
+func (p *payload) size() int64 {
+	if p.empty() {
+		return 0
+	}
+	return cmp.Or(p.req.ContentLength, -1)
+}
 
 // next returns the body for the next attempt.
 func (p *payload) next() (io.ReadCloser, error) {
@@ -58,6 +67,9 @@ func (p *payload) request(ctx context.Context, body io.ReadCloser) *http.Request
 	if !p.rewindable() && strings.Contains(strings.ToLower(p.req.Header.Get("Expect")), "100-continue") {
 		ctx = p.lease.awaitContinue(ctx)
 	}
+	if p.lease != nil && p.req.GetBody == nil {
+		ctx = p.lease.renewForEachConn(ctx)
+	}
 	req := p.req.WithContext(ctx)
 	req.Body = body
 	if getBody := req.GetBody; getBody != nil { // net/http calls it when it resends by itself
@@ -77,6 +89,14 @@ func (p *payload) sendThrough(base http.RoundTripper, req *http.Request) (*http.
 		defer stop()
 	}
 	return base.RoundTrip(req)
+}
+
+// turnedAway reports whether err says that an HTTP/2 connection, which was closing, did not take the
+// request, and the body can be sent after all. net/http would have tried another connection, had
+// it not closed the body, with no GetBody to replace it. ctx is the attempt's.
+func (p *payload) turnedAway(ctx context.Context, err error) bool {
+	return err != nil && p.lease != nil &&
+		strings.Contains(err.Error(), "net/http: cannot rewind body after connection loss") && p.lease.renew(ctx)
 }
 
 func (p *payload) rewind() (io.ReadCloser, error) {

@@ -4,12 +4,13 @@ import (
 	"context"
 	"errors"
 	"io"
+	"maps"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -166,44 +167,72 @@ func TestQueueingForTokensHoldsNoConnection(t *testing.T) {
 	})
 }
 
-func TestRetryThatIsHeldAndNeverSent(t *testing.T) {
+func TestBodyOfARetryThatIsNeverSent(t *testing.T) {
 	bothProtocolsInFakeTime(t, func(t *testing.T, serve serveFunc) {
 		for _, tt := range []struct {
 			size      int
-			stalls    bool
+			pause     time.Duration // after each quarter
 			complaint string
-		}{{64 << 10, false, ""}, {200 << 10, false, "too large"}, {10, true, "too slow"}} {
-			body := string(noise(tt.size))
+		}{{100 << 10, 0, ""}, {100 << 10, 200 * time.Millisecond, ""}, {1 << 20, 0, ""}, {1<<20 + 100<<10, 0, "too large"}, {12, time.Second, "too slow"}} {
+			body := noise(tt.size)
+			s := serve(func(_ int, w http.ResponseWriter, _ *http.Request) {
+				w.WriteHeader(503)
+				for quarter := range slices.Chunk(body, tt.size/4) {
+					_, _ = w.Write(quarter)
+					w.(http.Flusher).Flush()
+					time.Sleep(tt.pause)
+				}
+			}, func(o *retry.StandardOptions) { o.RateLimiter = refusingAfterAQueue{} })
+			for kind, base := range s.bases() {
+				got := s.over(base).get()
+				whole := got.body == string(body) && !strings.Contains(got.err.Error(), "to keep")
+				if got.status != 503 || reasonOf(got.err) != retry.QuotaExceeded || !strings.HasPrefix(string(body), got.body) ||
+					got.body == "" || whole != (tt.complaint == "") || !strings.Contains(got.err.Error(), tt.complaint) {
+					t.Errorf("%+v, %s: %d with %d bytes, and %v", tt, kind, got.status, len(got.body), got.err)
+				}
+			}
+		}
+	})
+}
+
+func TestErrorPageGoesThroughAProxyInAnOutage(t *testing.T) {
+	bothProtocolsInFakeTime(t, func(t *testing.T, serve serveFunc) {
+		page := string(noise(100 << 10))
+		s := serve(answering(503, nil, page))
+		s.retryer = retry.NewStandard()
+		proxy := proxyTo(s)
+		var clients sync.WaitGroup
+		for range 100 {
+			clients.Go(func() {
+				w := httptest.NewRecorder()
+				proxy.ServeHTTP(w, httptest.NewRequest("GET", "/", nil))
+				if w.Code != 503 || w.Body.String() != page {
+					t.Errorf("got %d, with %d bytes", w.Code, w.Body.Len())
+				}
+			})
+			time.Sleep(10 * time.Millisecond)
+		}
+		clients.Wait()
+	})
+}
+
+// Close does not interrupt net/http's Read of such a body.
+func TestCompressedErrorBodyThatStalls(t *testing.T) {
+	bothProtocolsInFakeTime(t, func(t *testing.T, serve serveFunc) {
+		for _, maxConns := range []int{0, 1} {
+			held := make(chan time.Duration, 2)
 			s := serve(func(n int, w http.ResponseWriter, r *http.Request) {
-				if r.Method == "POST" {
+				if start := time.Now(); n < 3 {
+					maps.Copy(w.Header(), headers("Content-Encoding", "gzip", "Retry-After", "10"))
 					w.WriteHeader(503)
-					return
-				}
-				answering(503, nil, body)(n, w, r)
-				if tt.stalls {
 					stall(w, r)
-					panic(http.ErrAbortHandler) // or the body could end well as the client leaves
-				}
-			}, func(o *retry.StandardOptions) {
-				o.BaseDelay, o.MaxHold, o.RateLimiter = 50*time.Millisecond, 100*time.Millisecond, new(ratelimit.TokenRateLimit)
-			})
-			// POSTs, which are not retried, keep showing that the server is down.
-			var done atomic.Bool
-			var others sync.WaitGroup
-			others.Go(func() {
-				for !done.Load() {
-					send(s.client, s.request("POST", nil))
-					time.Sleep(time.Millisecond)
+					held <- time.Since(start)
 				}
 			})
-			time.Sleep(20 * time.Millisecond)
-			got := s.get() // its retry is held, and then cannot pay
-			done.Store(true)
-			others.Wait()
-			whole := got.body == body && !strings.Contains(got.err.Error(), "to keep")
-			if got.status != 503 || reasonOf(got.err) != retry.QuotaExceeded || !strings.HasPrefix(body, got.body) || got.body == "" ||
-				whole != (tt.complaint == "") || !strings.Contains(got.err.Error(), tt.complaint) {
-				t.Errorf("%+v: %d with %d bytes, and %v", tt, got.status, len(got.body), got.err)
+			s.base.MaxConnsPerHost = maxConns
+			s.want(s.get(), 200, 0, 3)
+			if first, second := <-held, <-held; second > time.Second || maxConns > 0 && first > time.Second {
+				t.Errorf("with MaxConnsPerHost %d, the responses were open for %v and %v", maxConns, first, second)
 			}
 		}
 	})
@@ -213,13 +242,30 @@ type readerFunc func([]byte) (int, error)
 
 func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
 
+func TestStalledBodyIsInterruptedOverAnyBase(t *testing.T) {
+	bothProtocolsInFakeTime(t, func(t *testing.T, serve serveFunc) {
+		s := serve(func(n int, w http.ResponseWriter, r *http.Request) {
+			if n%2 == 1 {
+				w.WriteHeader(503)
+				stall(w, r)
+			}
+		})
+		for kind, base := range s.bases() {
+			start := time.Now()
+			if got := s.over(base).get(); got.status != 200 || time.Since(start) != 100*time.Millisecond {
+				t.Errorf("%s: got %+v after %v", kind, got, time.Since(start))
+			}
+		}
+	})
+}
+
 func TestStalledBodyDelaysTheRetryLittle(t *testing.T) {
 	for _, tt := range []struct {
 		length         int64
 		deadline, want time.Duration
 	}{
 		{-1, time.Hour, 100 * time.Millisecond},
-		{1 << 20, time.Hour, 100 * time.Millisecond},
+		{2 << 20, time.Hour, 100 * time.Millisecond},
 		{10, time.Hour, time.Second},
 		{10, 200 * time.Millisecond, 50 * time.Millisecond},
 	} {

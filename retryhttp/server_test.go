@@ -97,15 +97,26 @@ func withoutTLS(http2 bool) *http.Protocols {
 type pipeListener struct {
 	conns  chan net.Conn
 	closed chan struct{}
+	dials  atomic.Int32
 }
 
-func newPipeListener() *pipeListener { return &pipeListener{make(chan net.Conn), make(chan struct{})} }
+func newPipeListener() *pipeListener {
+	return &pipeListener{conns: make(chan net.Conn), closed: make(chan struct{})}
+}
+
+// A portConn has a local address of its own, as a socket does.
+type portConn struct {
+	net.Conn
+	port int32
+}
+
+func (c portConn) LocalAddr() net.Addr { return &net.TCPAddr{Port: int(c.port)} }
 
 func (l *pipeListener) dial(context.Context, string, string) (net.Conn, error) {
 	client, server := net.Pipe()
 	select {
 	case l.conns <- server:
-		return client, nil
+		return portConn{client, l.dials.Add(1)}, nil
 	case <-l.closed:
 		return nil, &net.OpError{Op: "dial", Err: errors.New("connection refused")}
 	}
@@ -146,6 +157,11 @@ func (s *site) over(base http.RoundTripper, optFns ...func(*retryhttp.Options)) 
 		o.Retryer = func(string) *retry.Standard { return s.retryer }
 	})...)}
 	return s
+}
+
+// bases returns s's base, as it is and behind a wrapper, which a Transport treats with more care.
+func (s *site) bases() map[string]http.RoundTripper {
+	return map[string]http.RoundTripper{"directly": s.base, "behind a wrapper": roundTripFunc(s.base.RoundTrip)}
 }
 
 func (s *site) checking(check func(*http.Response) error) *site {

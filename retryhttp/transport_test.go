@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -236,6 +237,70 @@ func TestWaitsAndDeadlines(t *testing.T) {
 			t.Errorf("got %+v after %v, want the second 503 after 2 s", got, waited)
 		}
 	})
+}
+
+func TestRetriesAfterTheLongestHintAreSpread(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start, waits := time.Now(), make([]time.Duration, 200)
+		var clients sync.WaitGroup
+		for i := range waits {
+			clients.Go(func() {
+				visit(t, retryhttp.NewTransport(roundTripFunc(func(*http.Request) (*http.Response, error) {
+					if waits[i] = time.Since(start); waits[i] > 0 {
+						return &http.Response{StatusCode: 200}, nil
+					}
+					return &http.Response{StatusCode: 429, Header: headers("Retry-After", "60")}, nil
+				})), "http://a.test")
+			})
+		}
+		clients.Wait()
+		if first, last := slices.Min(waits), slices.Max(waits); first < time.Minute || last-first < 3*time.Second {
+			t.Errorf("the retries came after %v to %v", first, last)
+		}
+	})
+}
+
+func TestBaseMayChangeEachAttempt(t *testing.T) {
+	var sent []string
+	req := stubRequest(t.Context())
+	_, _ = countAttempts(roundTripFunc(func(r *http.Request) (*http.Response, error) {
+		r.Header.Add("Signature", "s")
+		r.URL.RawQuery += "key=k"
+		sent = append(sent, fmt.Sprint(r.Header["Signature"], r.URL.RawQuery))
+		return &http.Response{StatusCode: 503}, nil
+	}), req)
+	if !slices.Equal(sent, slices.Repeat([]string{"[s]key=k"}, 3)) || len(req.Header) > 0 || req.URL.RawQuery != "" {
+		t.Errorf("sent %q, and left %v and %v", sent, req.Header, req.URL)
+	}
+}
+
+func TestSDKThatRetriesIsToldNotTo(t *testing.T) {
+	for _, tt := range []struct {
+		reason, method, count string
+		handler               handler
+		cost                  uint
+		want                  string
+	}{
+		{"retried in vain", "POST", "0", statuses(429), 5, "false"},
+		{"the quota refused", "POST", "0", statuses(429), 501, "false"},
+		{"the server says otherwise", "POST", "1", answering(429, headers("X-Should-Retry", "true"), ""), 5, "false"},
+		{"the retry met a failure that only the SDK retries", "POST", "0", statuses(429, 409), 5, "false"},
+		{"the retry worked", "POST", "0", statuses(429, 200), 5, ""},
+		{"a POST's 503 is left to the SDK", "POST", "0", statuses(503), 5, ""},
+		{"so is a wait that is too long", "GET", "0", answering(429, headers("Retry-After", "3600"), ""), 5, ""},
+		{"another client", "GET", "", statuses(429), 5, ""},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s := newSiteInMemory(t, false, tt.handler, func(o *retry.StandardOptions) { o.ThrottlingRetryCost = tt.cost })
+			req := s.request(tt.method, strings.NewReader("a prompt"))
+			if tt.count != "" {
+				req.Header.Set("X-Stainless-Retry-Count", tt.count)
+			}
+			if got := send(s.client, req); got.status == 0 || got.header.Get("X-Should-Retry") != tt.want {
+				t.Errorf("%s: got %+v", tt.reason, got)
+			}
+		})
+	}
 }
 
 func TestSecretsStayOut(t *testing.T) {

@@ -1,6 +1,7 @@
 package peers
 
 import (
+	"crypto/tls"
 	"io"
 	"net/http"
 	"testing"
@@ -24,10 +25,19 @@ type stubBody struct{}
 func (stubBody) Read([]byte) (int, error) { return 0, io.EOF }
 func (stubBody) Close() error             { return nil }
 
+// BenchmarkHTTP's base is an *http.Transport, as most are, which hands each request to the stub.
 func BenchmarkHTTP(b *testing.B) {
+	base := &http.Transport{TLSNextProto: map[string]func(string, *tls.Conn) http.RoundTripper{}} // HTTP/2 would claim "https"
+	base.RegisterProtocol("https", stub{http.Header{}})
+	benchmarkHTTP(b, base)
+}
+
+// BenchmarkHTTPWrapper's base is of an unknown type, so each attempt needs its own context and headers.
+func BenchmarkHTTPWrapper(b *testing.B) { benchmarkHTTP(b, stub{http.Header{}}) }
+
+func benchmarkHTTP(b *testing.B, base http.RoundTripper) {
 	req := must(http.NewRequestWithContext(ctx, http.MethodGet, "https://api.example.com/v2/items?page=2", nil))
 	req.Header.Set("Accept", "application/json")
-	base := stub{http.Header{}}
 	over := func(t http.RoundTripper) func(*testing.B) op {
 		return func(*testing.B) op {
 			return func(int) bool {
