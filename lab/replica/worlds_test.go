@@ -1,0 +1,220 @@
+package replica
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/retryquota/retryquota/retry"
+)
+
+// A world is steady traffic to a service that is healthy at first, and then falls sick.
+type world struct {
+	name        string
+	fails       fault
+	http2, post bool
+	base        func() http.RoundTripper // nil for the client's own
+
+	rate               int           // calls a second; 200 if not set
+	latency, handshake time.Duration // of a success, 30 ms if not set; and what is added to TLS's
+}
+
+// A fault reports whether a sick service fails a request, which it does at once.
+type fault func(conn, request int64) bool
+
+func oneReplicaInFour(conn, _ int64) bool     { return conn%4 == 0 }
+func oneRequestInThree(_, request int64) bool { return atRandom(request, 3) }
+func oneRequestInTen(_, request int64) bool   { return atRandom(request, 10) }
+func everyRequest(_, _ int64) bool            { return true }
+
+func atRandom(request int64, oneIn int) bool {
+	return rand.New(rand.NewPCG(uint64(request), 1)).IntN(oneIn) == 0
+}
+
+// A result is about the time from when the service fell sick.
+type result struct {
+	calls, lost, requests, conns int64
+	length                       time.Duration
+}
+
+func (r result) percentLost() float64    { return 100 * float64(r.lost) / float64(r.calls) }
+func (r result) connsPerSecond() float64 { return float64(r.conns) / r.length.Seconds() }
+
+func (r result) String() string {
+	return fmt.Sprintf("%.1f%%; %.2f; %.1f", r.percentLost(), float64(r.requests)/float64(r.calls), r.connsPerSecond())
+}
+
+func (w *world) run(t *testing.T, c client) result {
+	latency := cmp.Or(w.latency, 30*time.Millisecond)
+	healthy, sick := 300*time.Millisecond, 1500*time.Millisecond
+	if *full {
+		healthy, sick = 2*time.Second+latency, 20*time.Second
+	}
+	var isSick atomic.Bool
+	s := newService(t, w.http2, w.handshake, func(conn, request int64, rw http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		if isSick.Load() && w.fails(conn, request) {
+			answer(rw, http.StatusServiceUnavailable)
+			return
+		}
+		time.Sleep(latency)
+		answer(rw, http.StatusOK)
+	})
+	defer s.stop()
+
+	send, gap := c(w, s.URL), time.Second/time.Duration(cmp.Or(w.rate, 200))
+	var calls sync.WaitGroup
+	traffic := func(length time.Duration, lost *atomic.Int64) {
+		for start, i := time.Now(), time.Duration(0); i < length/gap; i++ {
+			// A machine that has stalled carries on from there, and does not make up for it in a burst.
+			wait := time.Until(start.Add(i * gap))
+			if wait < -20*time.Millisecond {
+				start = start.Add(-wait)
+			}
+			time.Sleep(wait)
+			calls.Go(func() {
+				if !send(t.Context()) {
+					lost.Add(1)
+				}
+			})
+		}
+	}
+	var lost atomic.Int64
+	send(t.Context()) // so that HTTP/2 keeps the first connection, which is the sick replica's
+	traffic(healthy, new(atomic.Int64))
+	conns, requests, start := s.conns.Load(), s.requests.Load(), time.Now()
+	isSick.Store(true)
+	traffic(sick, &lost)
+	r := result{calls: int64(sick / gap), conns: s.conns.Load() - conns, length: time.Since(start)}
+	calls.Wait()
+	r.lost, r.requests = lost.Load(), s.requests.Load()-requests
+	return r
+}
+
+// A goal is what a client must achieve in a world. Its figures are for the full length.
+type goal struct {
+	world
+	percentLost    float64 // the most; 0 for any
+	connsPerSecond float64 // likewise
+	sdk            bool    // it holds under Attach too
+	onlyInFull     bool    // it needs the length, or more of the machine
+}
+
+func poolOf(idle int) func() http.RoundTripper { return func() http.RoundTripper { return pool(idle) } }
+
+var goals = []goal{
+	{world: world{name: "HTTP/1.1", fails: oneReplicaInFour}, percentLost: 1, sdk: true},
+	{world: world{name: "A base that clones", fails: oneReplicaInFour, base: func() http.RoundTripper { return cloning(pool(100)) }}, percentLost: 1},
+	{world: world{name: "A pool of 200, with calls of 1 s", fails: oneReplicaInFour, base: poolOf(200), latency: time.Second}, percentLost: 1, onlyInFull: true},
+	{world: world{name: "A pool of 2", fails: oneReplicaInFour, base: poolOf(2)}, onlyInFull: true},
+	{world: world{name: "HTTP/2", fails: oneReplicaInFour, http2: true}, percentLost: 1},
+	{world: world{name: "POSTs", fails: oneReplicaInFour, post: true}, percentLost: 10},
+	{world: world{name: "10% of all requests fail", fails: oneRequestInTen}, connsPerSecond: 10, onlyInFull: true},
+	{world: world{name: "All requests fail", fails: everyRequest}, connsPerSecond: 10, onlyInFull: true},
+	{world: world{name: "10% fail; 2,000 calls/s", fails: oneRequestInTen, rate: 2000, handshake: 30 * time.Millisecond}, onlyInFull: true},
+	{
+		world:          world{name: "10% fail; 2,000 calls/s; HTTP/2", fails: oneRequestInTen, http2: true, rate: 2000, handshake: 30 * time.Millisecond},
+		connsPerSecond: 100, onlyInFull: true,
+	},
+}
+
+func (g *goal) check(t *testing.T, who string, r result) {
+	limit := g.percentLost
+	if !*full {
+		limit += 5 // the first moments weigh more in a short run, and the machine may be busy
+	}
+	if g.percentLost > 0 && r.percentLost() >= limit || g.connsPerSecond > 0 && r.connsPerSecond() > g.connsPerSecond {
+		t.Errorf("%s, %s: %v", g.name, who, r)
+	}
+}
+
+func TestSickReplica(t *testing.T) {
+	if *full {
+		printTable(t)
+		return
+	}
+	var runs sync.WaitGroup
+	for _, g := range goals {
+		if !g.onlyInFull {
+			runs.Go(func() { g.check(t, "retryhttp", g.run(t, ours())) })
+		}
+		if g.sdk {
+			runs.Go(func() { g.check(t, "Attach", g.run(t, attached())) })
+		}
+	}
+	runs.Wait()
+
+	// A client that stays with the sick replica loses many calls, or the above would prove nothing.
+	stuck := world{fails: oneReplicaInFour, http2: true}
+	for who, c := range map[string]client{"KeepConnections": ours(keepConnections), "Attach, which leaves HTTP/2 alone": attached(), "the AWS SDK": stockAWS} {
+		runs.Go(func() {
+			if r := stuck.run(t, c); r.percentLost() < 50 {
+				t.Errorf("%s: %v", who, r)
+			}
+		})
+	}
+	runs.Wait()
+}
+
+func printTable(t *testing.T) {
+	names := []string{"retryhttp", "KeepConnections", "go-retryablehttp", "Attach", "AWS SDK"}
+	fmt.Printf("Calls lost; requests for each call; new connections a second\n\n| World | %s |\n|---|--:|--:|--:|--:|--:|\n", strings.Join(names, " | "))
+	for _, g := range goals {
+		t.Run(g.name, func(t *testing.T) {
+			clients := []client{ours(), ours(keepConnections), hashicorp, attached(), stockAWS}
+			if g.base != nil || g.post || g.rate > 0 {
+				clients = clients[:3] // the SDK has its own pool and methods, and is too slow for such a rate
+			}
+			results := g.runAll(t, clients...)
+			g.check(t, names[0], results[0])
+			if g.sdk {
+				g.check(t, names[3], results[3])
+			}
+			cells := make([]string, len(names))
+			for i, r := range results {
+				cells[i] = r.String()
+			}
+			fmt.Printf("| %s | %s |\n", g.name, strings.Join(cells, " | "))
+		})
+	}
+}
+
+// runAll gives each client a service of its own. They run at once, if their traffic is light.
+func (w *world) runAll(t *testing.T, clients ...client) []result {
+	results := make([]result, len(clients))
+	var runs sync.WaitGroup
+	for i, c := range clients {
+		runs.Go(func() { results[i] = w.run(t, c) })
+		if w.rate > 0 {
+			runs.Wait()
+		}
+	}
+	runs.Wait()
+	return results
+}
+
+// Where each request is balanced on its own, no connection is sick. The quota cannot tell one
+// sick replica in three from an overload, unless a retry is made cheaper.
+func TestBalancingEachRequest(t *testing.T) {
+	w := world{fails: oneRequestInThree}
+	names := []string{"retryhttp", "RetryCost 1", "go-retryablehttp", "AWS SDK"}
+	clients := []client{ours(), ours(func(o *retry.StandardOptions) { o.RetryCost = 1 }), hashicorp, stockAWS}
+	if !*full {
+		clients = clients[:2]
+	}
+	results := w.runAll(t, clients...)
+	for i, r := range results {
+		t.Logf("%s: %v", names[i], r)
+	}
+	// Three attempts lose one call in 27.
+	if byDefault, cheap := results[0], results[1]; cheap.percentLost() > 8 || *full && byDefault.percentLost() < 2*cheap.percentLost() {
+		t.Errorf("the default gave %v, and the cheaper retry %v", byDefault, cheap)
+	}
+}
