@@ -32,6 +32,32 @@ func ExampleDo() {
 	// Output: 42 <nil> 3
 }
 
+func ExampleRun() {
+	r := retry.NewStandard()
+
+	attempts := 0
+	err := retry.Run(context.Background(), r, func(context.Context) error {
+		attempts++
+		if attempts == 1 {
+			return io.ErrUnexpectedEOF // as when a connection breaks
+		}
+		return nil
+	})
+	fmt.Println(err, attempts)
+	// Output: <nil> 2
+}
+
+// A health page can show what the retryer has learned from its calls.
+func ExampleStandard_Status() {
+	r := retry.NewStandard(func(o *retry.StandardOptions) { o.MaxAttempts = 1 })
+	for range 6 {
+		_ = retry.Run(context.Background(), r, func(context.Context) error { return io.ErrUnexpectedEOF })
+	}
+	status := r.Status()
+	fmt.Println("down:", status.Down, "held:", status.Held, "tokens:", status.Balance)
+	// Output: down: true held: 0 tokens: 500
+}
+
 // errLocked is an error that package retry knows nothing about.
 var errLocked = errors.New("the table is locked")
 

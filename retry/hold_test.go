@@ -5,12 +5,14 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/retryquota/retryquota/internal/pause"
 	"github.com/retryquota/retryquota/ratelimit"
 	"github.com/retryquota/retryquota/retry"
 )
@@ -28,7 +30,6 @@ func takeDown(r *retry.Standard) {
 	for range 16 {
 		once(r, errBusy)
 	}
-	time.Sleep(50 * ms)
 }
 
 // A crowd is calls whose first attempts fail, 1 µs apart, and are held after a backoff of 1 ms.
@@ -164,30 +165,6 @@ func TestALoneCallerMakesAllItsAttempts(t *testing.T) {
 	})
 }
 
-func TestCallsThatHaveUsedUpTheirHoldFindTheRecovery(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := retry.NewStandard(func(o *retry.StandardOptions) {
-			o.RateLimiter, o.Backoff, o.MaxAttempts = ratelimit.None, every(100*ms), 1000
-		})
-		var wg sync.WaitGroup
-		start := time.Now()
-		for range 20 {
-			wg.Go(func() {
-				_, err := retry.Do(t.Context(), r, func(context.Context) (int, error) {
-					if time.Since(start) < 10*time.Second {
-						return 0, errBusy
-					}
-					return 0, nil
-				})
-				if err != nil || time.Since(start) > 11*time.Second {
-					t.Errorf("%v after %v", err, time.Since(start))
-				}
-			})
-		}
-		wg.Wait()
-	})
-}
-
 func TestATurnIsNotLostToACancellation(t *testing.T) {
 	for range 200 { // which of the two comes first is up to the scheduler
 		synctest.Test(t, func(t *testing.T) {
@@ -266,4 +243,185 @@ func TestTokensBalanceWhenHoldsEndInEveryWay(t *testing.T) {
 			}
 		})
 	}
+}
+
+// A poller of an empty queue sees nothing but errors such as redis.Nil.
+func TestUnknownAnswersShowThatTheDependencyIsUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(func(o *retry.StandardOptions) { o.Backoff = every(ms) })
+		errEmpty := errors.New("nil")
+		for range 100 {
+			_ = r.do(t.Context(), errBusy, errEmpty)
+			if held := r.events[len(r.events)-1].Held; held != 0 {
+				t.Fatalf("a retry was held for %v", held)
+			}
+			time.Sleep(10 * ms)
+		}
+		r.want(t, 2, 400)
+	})
+}
+
+// keepFailing has a new call fail every millisecond, until the test ends.
+func keepFailing(t *testing.T, r *retry.Standard) {
+	quiet := r.With(func(o *retry.StandardOptions) { o.Observe = nil })
+	takeDown(quiet)
+	go func() {
+		for pause.For(t.Context(), ms) == nil {
+			once(quiet, errBusy)
+		}
+	}()
+}
+
+func TestLimitsOfAHold(t *testing.T) {
+	usual := []time.Duration{200 * ms, 200 * ms, 200 * ms}
+	never := []time.Duration{0, 0, 0}
+	for _, tt := range []struct {
+		reason   string
+		option   func(*retry.StandardOptions)
+		deadline time.Duration
+		want     []time.Duration // for each retry
+	}{
+		{"MaxHold is for the whole call", func(o *retry.StandardOptions) { o.MaxHold = 300 * ms }, time.Hour, []time.Duration{200 * ms, 100 * ms, 0}},
+		{"MaxBackoff does not shorten it", func(o *retry.StandardOptions) { o.MaxBackoff = 2 * ms }, time.Hour, usual},
+		{"nor does BaseDelay, beside a Backoff", func(o *retry.StandardOptions) { o.BaseDelay = 0 }, time.Hour, usual},
+		{"probes come sooner for a call in a hurry", func(*retry.StandardOptions) {}, 401 * ms, []time.Duration{10 * ms}},
+		{"a test's MaxBackoff", func(o *retry.StandardOptions) { o.MaxBackoff = ms }, time.Hour, never},
+		{"a test's BaseDelay", func(o *retry.StandardOptions) { o.BaseDelay, o.Backoff = ms, nil }, time.Hour, never},
+		{"a test's Backoff", func(o *retry.StandardOptions) { o.Backoff = every(0) }, time.Hour, never},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(func(o *retry.StandardOptions) { o.Backoff, o.MaxAttempts = every(ms), 4 }, tt.option)
+			takeDown(r.Standard)
+			r.events = nil
+			ctx, cancel := context.WithTimeout(t.Context(), tt.deadline)
+			defer cancel()
+			wantStop(t, r.do(ctx, errBusy), retry.AttemptsSpent)
+			for i, want := range tt.want {
+				if got := r.events[i+1].Held; got != want {
+					t.Errorf("%s: retry %d was held for %v, want %v", tt.reason, i+1, got, want)
+				}
+			}
+		})
+	}
+}
+
+func TestARefusalPausesOnlyInAnOutage(t *testing.T) {
+	for _, tt := range []struct {
+		reason                  string
+		downFor, maxHold, limit time.Duration
+		want                    time.Duration
+	}{
+		{"the dependency is up", 0, 2 * time.Second, time.Hour, 0},
+		{"the backoff", 3 * time.Second, 2 * time.Second, time.Hour, time.Second},
+		{"at most MaxHold", 3 * time.Second, 300 * ms, time.Hour, 300 * ms},
+		{"holding is off", 3 * time.Second, 0, time.Hour, 0},
+		{"at most half of the time left", 3 * time.Second, 2 * time.Second, 1800 * ms, 900 * ms},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(func(o *retry.StandardOptions) { o.RetryCost, o.MaxHold = 501, tt.maxHold })
+			if tt.downFor > 0 {
+				keepFailing(t, r.Standard)
+				time.Sleep(tt.downFor)
+			}
+			ctx, cancel := context.WithTimeout(t.Context(), tt.limit)
+			defer cancel()
+			start := time.Now()
+			wantStop(t, r.do(ctx, errBusy), retry.QuotaExceeded)
+			if took := time.Since(start); took != tt.want {
+				t.Errorf("%s: took %v, want %v", tt.reason, took, tt.want)
+			}
+		})
+	}
+}
+
+func TestInAnOutageAHintedRetryPaysAfterItsWait(t *testing.T) {
+	for _, tt := range []struct {
+		reason  string
+		failure error
+		downFor time.Duration
+		late    bool
+	}{
+		{"the server may keep its word", retry.After(errBusy, 5*time.Second), 6 * time.Second, true},
+		{"the outage has outlasted it", retry.After(errBusy, 5*time.Second), 8 * time.Second, false},
+		{"a throttle promises only that call its turn", retry.After(errThrottle, 5*time.Second), 8 * time.Second, true},
+		{"there is no hint", errThrottle, 3 * time.Second, false},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig()
+			keepFailing(t, r.Standard)
+			time.Sleep(tt.downFor)
+			call := r.Begin(t.Context())
+			_, _ = call.Decide(tt.failure, retry.ReplaySafe)
+			before := r.quota.Remaining()
+			if err := call.Wait(); err != nil || (before == 400) != tt.late || r.quota.Remaining() == 400 {
+				t.Errorf("%s: %v, with %d tokens before the wait and %d after it", tt.reason, err, before, r.quota.Remaining())
+			}
+		})
+	}
+}
+
+// expire has 100 calls held until their holds run out, and returns their errors.
+func expire(t *testing.T, quota retry.RateLimiter) (errs []error) {
+	r := retry.NewStandard(func(o *retry.StandardOptions) {
+		o.RateLimiter, o.Backoff, o.MaxAttempts, o.MaxHold = quota, every(ms), 2, 100*ms
+	})
+	keepFailing(t, r)
+	errs = make([]error, 100)
+	var wg sync.WaitGroup
+	for i := range errs {
+		wg.Go(func() { errs[i] = retry.Run(t.Context(), r, func(context.Context) error { return errBusy }) })
+		time.Sleep(time.Microsecond)
+	}
+	wg.Wait()
+	return errs
+}
+
+func TestHoldsThatRunOutRaiseThePrice(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		errs := expire(t, ratelimit.NewTokenRateLimit(60))
+		wantStop(t, errs[0], retry.AttemptsSpent)
+		wantStop(t, errs[1], retry.QuotaExceeded, ratelimit.QuotaExceededError{Available: 4, Requested: 56})
+		wantStop(t, errs[99], retry.QuotaExceeded, ratelimit.QuotaExceededError{Available: 4, Requested: 14})
+		if why := "4 times the usual price"; !strings.Contains(errs[1].Error(), why) || strings.Contains(errs[99].Error(), "price") {
+			t.Errorf("the errors are %q and %q", errs[1], errs[99])
+		}
+	})
+}
+
+func TestARetryQueuesAtThePlainPrice(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		quota := ratelimit.NewElastic(func(o *ratelimit.ElasticOptions) { o.Tokens, o.Trickle, o.MaxWait = 20, ms, time.Hour })
+		for _, err := range expire(t, quota) {
+			wantStop(t, err, retry.AttemptsSpent)
+		}
+	})
+}
+
+func TestARetryThatHasQueuedIsNotHeld(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		quota := ratelimit.NewElastic(func(o *ratelimit.ElasticOptions) { o.Trickle, o.MaxWait = 0, time.Minute })
+		r := newRig(func(o *retry.StandardOptions) { o.RateLimiter, o.Backoff = quota, every(ms) })
+		_, _ = quota.GetToken(t.Context(), 500)
+		time.AfterFunc(500*ms, func() { keepFailing(t, r.Standard) })
+		time.AfterFunc(time.Second, func() { _ = quota.AddTokens(14) })
+
+		start := time.Now()
+		if err := r.do(t.Context(), errBusy, nil); err != nil || time.Since(start) != time.Second+ms {
+			t.Errorf("%v after %v", err, time.Since(start))
+		}
+	})
+}
+
+func TestStatusOfARestart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCrowd()
+		c.add(t.Context(), 5, 0, nil)
+		if got, want := c.Status(), (retry.Status{Down: true, Held: 5, Balance: crowdTokens, HasBalance: true}); got != want {
+			t.Errorf("while it is down: %+v", got)
+		}
+		c.wg.Wait()
+		if got, want := c.Status(), (retry.Status{Balance: crowdTokens, HasBalance: true}); got != want {
+			t.Errorf("afterwards: %+v", got)
+		}
+	})
 }

@@ -151,7 +151,7 @@ func TestCosts(t *testing.T) {
 		}
 	}
 	bounds := map[string]func(*trial){
-		"pool":           turnsAwayFor(5),
+		"pool":           turnsAwayFor(2),
 		"pool-deadline":  turnsAwayFor(1),
 		"slow-successes": func(t *trial) { t.within(Lost, 3, NoHolding()) },
 		"near-deadline": func(t *trial) {

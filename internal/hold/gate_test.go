@@ -1,0 +1,180 @@
+package hold
+
+import (
+	"context"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+const (
+	ms      = time.Millisecond
+	maxHold = 2 * time.Second
+)
+
+// play tells g of one attempt after another. F and S are a first attempt that fails and
+// succeeds, and f and s are a retry. A dot is an attempt that stays under way, and an underscore is a
+// second.
+func play(g *Gate, story string) {
+	for _, c := range story {
+		switch isRetry := c >= 'a'; c {
+		case 'F', 'f':
+			g.Failed(g.Begin(), isRetry)
+		case 'S', 's':
+			g.Succeeded(g.Begin(), isRetry)
+		case '.':
+			g.Begin()
+		case '_':
+			time.Sleep(time.Second)
+		}
+	}
+}
+
+func TestWhenTheDependencyIsDown(t *testing.T) {
+	halfFail, fewSucceed := strings.Repeat("FS", 100), strings.Repeat(strings.Repeat("F", 19)+"S", 100)
+	for _, tt := range []struct {
+		reason, story string
+		down, outage  bool
+	}{
+		{"five failures may be chance", "FFFFF", false, false},
+		{"six are not", "FFFFFF", true, false},
+		{"retries count", "FFffff", true, false},
+		{"one call proves nothing", "Fffffffff", false, false},
+		{"a success ends the run", "FFFFFSF", false, false},
+		{"so does a retry's", "FFFFFFs", false, false},
+		{"the run is forgotten", "FFFFFF_____", false, false},
+		{"and starts afresh", "FFFFF_____F", false, false},
+		{"where half of the calls fail, it takes more", halfFail + strings.Repeat("F", 15), false, false},
+		{"one in a million", halfFail + strings.Repeat("F", 20), true, false},
+		{"and retries are no news", halfFail + strings.Repeat("Ff", 15), false, false},
+		{"that wears off", halfFail + strings.Repeat("S", 100) + "FFFFFF", true, false},
+		{"being down does not raise the bar", strings.Repeat("F", 500) + strings.Repeat("S", 20) + "FFFFFF", true, false},
+		{"attempts under way count against the run", strings.Repeat("F..", 10), false, false},
+		{"unless they are the fewer", strings.Repeat("FF.", 10), true, false},
+		{"a run that is older than a hold", "FFFFFF__", true, true},
+		{"nearly all calls have begun to fail", fewSucceed + "f", false, false},
+		{"and have for as long as a hold", fewSucceed + "__f", false, true},
+		{"but their retries work", fewSucceed + "__fs", false, false},
+		{"that is forgotten too", fewSucceed + "f_____", false, false},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			var g Gate
+			play(&g, tt.story)
+			if s := g.State(maxHold); s.Down != tt.down || s.Outage != tt.outage || s.Hold != (tt.down && !tt.outage) {
+				t.Errorf("%s: %+v", tt.reason, s)
+			}
+		})
+	}
+}
+
+func TestTheLastSuccessesOfAShutdown(t *testing.T) {
+	for story, want := range map[string]bool{strings.Repeat("F", 20): true, strings.Repeat("FF.", 10): false, "FFFFFF": false} {
+		var g Gate
+		early := g.Begin()
+		play(&g, story)
+		g.Succeeded(early, false)
+		if got := g.State(maxHold).Down; got != want {
+			t.Errorf("%s: down is %v", story, got)
+		}
+	}
+}
+
+// A crowd is retries at a gate that is down.
+type crowd struct {
+	Gate
+	turns atomic.Int64
+	wg    sync.WaitGroup
+}
+
+func newCrowd(ctx context.Context, n int, limit time.Duration) *crowd {
+	c := new(crowd)
+	play(&c.Gate, "FFFFFF")
+	for range n {
+		c.wg.Go(func() { c.Wait(ctx, limit, func() bool { c.turns.Add(1); return true }) })
+	}
+	synctest.Wait()
+	return c
+}
+
+func TestWhoGivesTurns(t *testing.T) {
+	for _, tt := range []struct {
+		reason, story string
+		turns         int64
+	}{
+		{"a first attempt gives one", "SSS", 3},
+		{"a retry gives two", "ss", 4},
+		{"unless one has failed lately", "fss", 0},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			c := newCrowd(t.Context(), 10, 100*ms)
+			play(&c.Gate, tt.story)
+			c.wg.Wait()
+			if c.turns.Load() != tt.turns {
+				t.Errorf("%s: %d turns", tt.reason, c.turns.Load())
+			}
+		})
+	}
+}
+
+func TestProbesSlowDownAsTheRunGrows(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCrowd(t.Context(), 1000, time.Minute)
+		for range 600 {
+			time.Sleep(100 * ms)
+			play(&c.Gate, "F")
+		}
+		c.wg.Wait()
+		if n := c.turns.Load(); n < 30 || n > 45 { // one every 200 ms would be 300
+			t.Errorf("%d probes in a minute", n)
+		}
+	})
+}
+
+func TestNewRetriesGoBehindThoseStillHeld(t *testing.T) {
+	for _, tt := range []struct {
+		reason, story string
+		want          bool
+	}{
+		{"just after a recovery", "S", true},
+		{"not when a hold's time has passed since", "S__", false},
+		{"not where most calls fail", "S" + strings.Repeat("FFS", 30), false},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			c := newCrowd(t.Context(), 5000, time.Minute)
+			play(&c.Gate, tt.story)
+			if s := c.State(maxHold); s.Hold != tt.want || s.Held == 0 {
+				t.Errorf("%s: %+v", tt.reason, s)
+			}
+		})
+	}
+}
+
+func TestThePriceRisesOnlyAsHoldsRunOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCrowd(t.Context(), 100, 150*ms)
+		early := c.State(maxHold).Price
+		time.Sleep(100 * ms)
+		late := c.State(maxHold).Price
+		play(&c.Gate, "S")
+		if up := c.State(maxHold).Price; early != 1 || late != 4 || up != 1 {
+			t.Errorf("the price is %d, then %d, and %d after a success", early, late, up)
+		}
+	})
+}
+
+// synctest.Test itself fails if a goroutine is left.
+func TestNothingIsLeftBehind(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithCancel(t.Context())
+		c := newCrowd(ctx, 5000, time.Hour)
+		cancel()
+		c.wg.Wait()
+		play(&c.Gate, strings.Repeat("S", 50))
+		if c.timer != nil || c.held.Len() > 0 || c.troubled.Load() {
+			t.Errorf("a timer: %v; %d held; troubled: %v", c.timer != nil, c.held.Len(), c.troubled.Load())
+		}
+	})
+}
