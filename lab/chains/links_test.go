@@ -17,7 +17,6 @@ import (
 	health "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
-	"google.golang.org/grpc/test/bufconn"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/retryquota/retryquota/retry"
@@ -46,8 +45,8 @@ type hop struct {
 // listen returns the server's listener, and the client's way to it.
 func (h hop) listen(t *testing.T) (net.Listener, func(context.Context) (net.Conn, error)) {
 	if h.inMemory {
-		listener := bufconn.Listen(1 << 16)
-		return listener, listener.DialContext
+		listener := newPipeListener()
+		return listener, listener.dial
 	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {

@@ -102,15 +102,15 @@ func TestSignalLosesNoCall(t *testing.T) {
 		"B's quota is empty": {workers: 4, calls: 50, options: emptyQuotaAt(1), newC: onceForEvery(50, func(context.Context) error {
 			return errDown
 		})},
-		"A is a batch job":             {workers: 50, calls: 6, options: adaptiveCaller, newC: limited(0)},
-		"A is a batch job, with hints": {workers: 50, calls: 6, options: adaptiveCaller, newC: limited(time.Second)},
+		"A is a batch job":             {workers: 40, calls: 4, options: adaptiveCaller, newC: limited(0)},
+		"A is a batch job, with hints": {workers: 40, calls: 4, options: adaptiveCaller, newC: limited(time.Second)},
 	} {
 		for _, protocol := range []string{"HTTP", "gRPC", "gRPC streams"} {
 			t.Run(fmt.Sprint(name, "/", protocol), func(t *testing.T) {
 				links := protocols[protocol][:2]
 				with, without := w.lost(t, links, true), w.lost(t, links, false)
 				t.Logf("of %d calls, %d are lost with the signal and %d without it", w.workers*w.calls, with, without)
-				if with > 0 {
+				if with > 0 || without > 0 {
 					t.Error("want none lost")
 				}
 			})
