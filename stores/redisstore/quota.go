@@ -105,7 +105,9 @@ func (q *Quota) GetToken(ctx context.Context, cost uint) (func() error, error) {
 		c := &claim{cost: cost}
 		q.ask(ctx, c)
 		release, err := q.collect(ctx, c)
-		if q.maxWait <= 0 || !q.worthWaiting(err, cost) {
+		// A retryer that is told to queue may do so at a lower cost than this one.
+		final := cost > q.capacity() && ratelimit.MayQueue(ctx) == nil
+		if q.maxWait <= 0 || !isRefusal(err) || final {
 			return release, err
 		}
 	}
@@ -115,9 +117,7 @@ func (q *Quota) GetToken(ctx context.Context, cost uint) (func() error, error) {
 	return q.wait(ctx, cost)
 }
 
-func (q *Quota) worthWaiting(err error, cost uint) bool {
-	return errors.As(err, new(ratelimit.QuotaExceededError)) && cost <= q.capacity()
-}
+func isRefusal(err error) bool { return errors.As(err, new(ratelimit.QuotaExceededError)) }
 
 // ask puts claims to the server. Each must then be collected.
 func (q *Quota) ask(ctx context.Context, claims ...*claim) {

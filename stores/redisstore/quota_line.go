@@ -86,7 +86,7 @@ func (q *Quota) pay(party []*waiter) (progress bool) {
 	q.ask(ctx, claims...)
 	for i, w := range party {
 		release, err := q.collect(ctx, claims[i])
-		if q.worthWaiting(err, w.cost) {
+		if isRefusal(err) && w.cost <= q.capacity() {
 			continue
 		}
 		progress = true

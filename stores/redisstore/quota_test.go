@@ -20,6 +20,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/retryquota/retryquota/internal/testserver"
+	"github.com/retryquota/retryquota/internal/token"
 	"github.com/retryquota/retryquota/ratelimit"
 	"github.com/retryquota/retryquota/retry"
 	"github.com/retryquota/retryquota/stores/internal/storecheck"
@@ -248,6 +249,17 @@ func TestRetryerDecidesWithoutQueueing(t *testing.T) {
 	check(t, call.Wait())
 	if got := balance(t, q); got != 486 {
 		t.Errorf("the retry left %d tokens", got)
+	}
+}
+
+// In an outage a retryer first asks for a raised price. Told that it may queue, it does so at the plain one.
+func TestCostAboveTheCapacityMayStillQueue(t *testing.T) {
+	client, atOnce := connect(t, anyServer(t)), token.WithoutQueueing(t.Context())
+	for maxWait, want := range map[time.Duration]error{0: ratelimit.QuotaExceededError{Available: 500, Requested: 501}, time.Hour: token.MustQueue{}} {
+		q, _ := newQuota(t, client, "key", still, patient, func(o *redisstore.QuotaOptions) { o.MaxWait = maxWait })
+		if _, err := q.GetToken(atOnce, 501); !errors.Is(err, want) {
+			t.Errorf("with a MaxWait of %v: got %v, want %v", maxWait, err, want)
+		}
 	}
 }
 

@@ -28,12 +28,12 @@ func inRestart(t *testing.T, client *redis.Client, name string, quotaOptions fun
 		failed, requests atomic.Int64
 	)
 	start := time.Now()
-	op := func(context.Context) (struct{}, error) {
+	op := func(context.Context) error {
 		if at := time.Since(start); at < length/4 || at >= length*3/4 {
-			return struct{}{}, nil
+			return nil
 		}
 		requests.Add(1)
-		return struct{}{}, retry.Mark(errors.New("restarting"), retry.Transient)
+		return retry.Mark(errors.New("restarting"), retry.Transient)
 	}
 	process := func() {
 		r := retry.NewStandard()
@@ -43,7 +43,7 @@ func inRestart(t *testing.T, client *redis.Client, name string, quotaOptions fun
 			r = retry.NewStandard(func(o *retry.StandardOptions) { o.RateLimiter = quota })
 		}
 		for range calls {
-			if _, err := retry.Do(t.Context(), r, op); err != nil {
+			if err := retry.Run(t.Context(), r, op); err != nil {
 				failed.Add(1)
 			}
 		}
