@@ -35,33 +35,57 @@ func nameOf(kind string, value int, names ...string) string {
 	return names[value]
 }
 
-// Classify returns the class of err, judged by err and all that it wraps.
+// Classify returns the class of err, judged by err and all that it wraps. Nil is [Fatal], and so
+// is any error that it does not know. The outermost [Mark], [After] or [*Error] overrules
+// everything below.
 //
-//   - [Throttle]: the AWS SDK's throttle error codes, and a 429 that the service did
-//     not model.
-//   - [Transient]: statuses 500, 502, 503 and 504, the SDK's other retryable codes,
-//     timeouts, and connections that failed or broke.
-//   - [Conflict]: SQLSTATE 40001 and 40P01.
-//   - [Fatal]: nil, a name that does not exist, and any error that it does not know.
+// # HTTP
 //
-// The methods RetryableError, CanceledError and ConnectionError have their SDK
-// meanings, and the outermost [Mark], [After] or [*Error] overrules everything.
+// A 429 is [Throttle], and so is a 403 that names a wait. 408, 500, 502 to 504, 520 to 524 and 529
+// are [Transient], and so is any other 4xx or 5xx with "true" in X-Should-Retry. A retryer obeys the
+// wait in the error's headers. The status may be in:
 //
-// Its answers are the SDK's, with these departures:
+//   - a method HTTPStatusCode, StatusCode or HTTPCode that returns an int;
+//   - an exported field StatusCode, or one of type *http.Response;
+//   - a field Code beside a field Header, as in googleapi, or Kubernetes' ErrStatus.
 //
-//   - More network faults are Transient: a failed read or write on any system, an
-//     HTTP/2 reset or GOAWAY, a response that is cut off, a proxy that cannot reach the
-//     server, and driver.ErrBadConn. Most are known even after a wrap with %v.
-//   - io.ErrUnexpectedEOF is Transient, and so is io.EOF inside a *url.Error or a
-//     *net.OpError. A bare io.EOF is Fatal.
-//   - TLS that cannot work is Fatal: a certificate that either side rejects, no common
-//     version or cipher, or a server that does not speak TLS. So is an invalid port.
-//   - An error is never classed by its text if it has a 4xx status, a SQLSTATE, or a gRPC
-//     code that blames the request.
-//   - A method SQLState() string decides by itself. Class 08, 53300 and 57P01 to 57P03
-//     are Transient.
-//   - The SDK's own errors for giving up (attempts spent, quota exceeded) are Fatal, so
-//     that loops do not multiply.
+// So that retries do not multiply, the error is Fatal if its headers show that retryhttp stopped
+// at it, that the server sent "X-Should-Retry: false", or that the SDK of OpenAI or Anthropic has
+// retried it. Inside a *url.Error, a status known by its shape is taken for a token endpoint's,
+// and is Transient or Fatal.
+//
+// # gRPC, connect and etcd
+//
+// Unavailable is Transient.
+//
+// # Databases
+//
+// These errors are classed by their code alone. For transactions, use package retrysql.
+//
+//   - A method SQLState() string, as in pgx and lib/pq: 40001 and 40P01 are [Conflict]. Class 08,
+//     53300 and 57P01 to 57P03 are Transient, as is driver.ErrBadConn.
+//   - go-sql-driver/mysql: 1205 and 1213 are Conflict. 1040, 1053 and 1927 are Transient.
+//   - mattn/go-sqlite3 and modernc.org/sqlite: BUSY and LOCKED_SHAREDCACHE are Conflict.
+//   - go-redis: TxFailedErr is Conflict. LOADING, READONLY, MASTERDOWN, CLUSTERDOWN, TRYAGAIN,
+//     NOREPLICAS, UNBLOCKED, BUSY, EXECABORT and "max number of clients" are Transient.
+//
+// # The network
+//
+// Timeouts are Transient, and so are connections that failed or broke: a failed read or write on
+// any system, an HTTP/2 reset or GOAWAY, a response that is cut off, or a proxy that cannot reach
+// the server. Most are known even after a wrap with %v, but the text is not read if the error has
+// a 4xx status, or a gRPC code that blames the request. io.ErrUnexpectedEOF is Transient. io.EOF
+// is so only inside a *url.Error or a *net.OpError.
+//
+// What cannot work is Fatal: a name that does not exist, an invalid port, a certificate that either
+// side rejects, no common TLS version or cipher, or a server that does not speak TLS.
+//
+// # The AWS SDK
+//
+// Its throttle codes are Throttle, and its other retryable codes Transient. An error with a
+// smithy.APIError keeps the SDK's statuses: 500, 502 to 504, and a 429 that the service did not
+// model. The methods RetryableError, CanceledError and ConnectionError have their SDK meanings.
+// The SDK's own errors for giving up are Fatal, so that loops do not multiply.
 func Classify(err error) Class { return Class(classify.Of(err)) }
 
 // Mark returns err with its class fixed, whatever any Classify function would say.

@@ -45,7 +45,7 @@ func Transact(ctx context.Context, r *retry.Standard, db DB, opts *sql.TxOptions
 		return sqlTx{tx}, err
 	}
 	_, isConn := db.(interface{ Raw(func(any) error) error })
-	return run(ctx, r, func(ctx context.Context) error {
+	return retry.Run(ctx, r, func(ctx context.Context) error {
 		err := attempt(ctx, begin, func(ctx context.Context, tx sqlTx) error { return fn(ctx, tx.Tx) })
 		if isConn && ctx.Err() != nil {
 			// database/sql is rolling back in a goroutine that cannot be waited for. A BEGIN could
@@ -59,12 +59,7 @@ func Transact(ctx context.Context, r *retry.Standard, db DB, opts *sql.TxOptions
 // TransactWith is [Transact] for a driver's own transactions, as in
 // TransactWith(ctx, r, pool.Begin, fn) for pgx.
 func TransactWith[T Tx](ctx context.Context, r *retry.Standard, begin func(context.Context) (T, error), fn func(context.Context, T) error) error {
-	return run(ctx, r, func(ctx context.Context) error { return attempt(ctx, begin, fn) })
-}
-
-func run(ctx context.Context, r *retry.Standard, op func(context.Context) error) error {
-	_, err := retry.Do(ctx, r, func(ctx context.Context) (struct{}, error) { return struct{}{}, op(ctx) })
-	return err
+	return retry.Run(ctx, r, func(ctx context.Context) error { return attempt(ctx, begin, fn) })
 }
 
 // attempt runs one transaction. Its error is retryable only if nothing was committed.

@@ -82,7 +82,7 @@ func replyIn(err error, s *shape) (r reply) {
 	default:
 		r.status = intOf(s.status, err)
 	}
-	if resp := valueOf[*http.Response](s.response, err); resp != nil {
+	if resp := valueOf[*http.Response](s.response, err); resp != nil { //nolint:bodyclose // it belongs to the error
 		r.status, r.header = cmp.Or(r.status, resp.StatusCode), resp.Header
 		if resp.Request != nil {
 			r.requestHeader = resp.Request.Header
