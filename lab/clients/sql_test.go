@@ -1,0 +1,362 @@
+//go:build unix
+
+package clients
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"os/exec"
+	"os/user"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/go-sql-driver/mysql"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	_ "github.com/jackc/pgx/v5/stdlib"
+	_ "github.com/lib/pq"
+	_ "github.com/mattn/go-sqlite3"
+	_ "modernc.org/sqlite"
+
+	"github.com/retryquota/retryquota/internal/testserver"
+	"github.com/retryquota/retryquota/retry"
+	"github.com/retryquota/retryquota/retrysql"
+)
+
+// An execFunc runs a statement in a transaction.
+type execFunc func(query string) error
+
+// A pool is one driver's way to a database.
+type pool struct {
+	transact func(context.Context, *retry.Standard, func(execFunc) error) error
+	inUse    func() int
+	close    func()
+}
+
+func open(t *testing.T, driver, dsn string) *sql.DB {
+	db, err := sql.Open(driver, dsn)
+	check(t, err)
+	t.Cleanup(func() { _ = db.Close() })
+	return db
+}
+
+func openPool(t *testing.T, driver, dsn string) pool {
+	if driver == "pgxpool" {
+		p, err := pgxpool.New(t.Context(), dsn)
+		check(t, err)
+		t.Cleanup(p.Close)
+		return pool{func(ctx context.Context, r *retry.Standard, fn func(execFunc) error) error {
+			return retrysql.TransactWith(ctx, r, p.Begin, func(ctx context.Context, tx pgx.Tx) error {
+				return fn(func(query string) error { _, err := tx.Exec(ctx, query); return err })
+			})
+		}, func() int { return int(p.Stat().AcquiredConns()) }, p.Close}
+	}
+	db := open(t, driver, dsn)
+	return pool{func(ctx context.Context, r *retry.Standard, fn func(execFunc) error) error {
+		return retrysql.Transact(ctx, r, db, nil, func(ctx context.Context, tx *sql.Tx) error {
+			return fn(func(query string) error { _, err := tx.ExecContext(ctx, query); return err })
+		})
+	}, func() int { return db.Stats().InUse }, func() { _ = db.Close() }}
+}
+
+// A database has the table accounts, and a direct connection for the test's own use.
+type database struct {
+	*sql.DB
+	addr string
+	dsn  func(addr string) string
+}
+
+func newDatabase(t *testing.T, driver, addr string, dsn func(string) string) database {
+	d := database{open(t, driver, dsn(addr)), addr, dsn}
+	d.exec(t, "CREATE TABLE accounts (id int PRIMARY KEY, balance int)")
+	return d
+}
+
+func (d database) exec(t *testing.T, query string) {
+	t.Helper()
+	_, err := d.ExecContext(t.Context(), query)
+	check(t, err)
+}
+
+var lastAccount atomic.Int64
+
+// newAccount adds an empty account, and returns the statement that adds 1 to it, and its balance.
+func (d database) newAccount(t *testing.T) (increment string, balance func() int) {
+	id := lastAccount.Add(1)
+	d.exec(t, fmt.Sprintf("INSERT INTO accounts VALUES (%d, 0)", id))
+	return fmt.Sprint("UPDATE accounts SET balance = balance + 1 WHERE id = ", id), func() (n int) {
+		// This waits for the row's lock, so a transaction that was left open fails the test.
+		ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+		defer cancel()
+		_, err := d.ExecContext(ctx, fmt.Sprint("UPDATE accounts SET balance = balance WHERE id = ", id))
+		check(t, errors.Join(err, d.QueryRowContext(ctx, fmt.Sprint("SELECT balance FROM accounts WHERE id = ", id)).Scan(&n)))
+		return n
+	}
+}
+
+func TestPostgreSQL(t *testing.T) {
+	t.Parallel()
+	d := newDatabase(t, "pgx", testserver.NewPostgres(t).Addr, testserver.PostgresURL)
+	d.exec(t, "CREATE TABLE deferred (n int UNIQUE DEFERRABLE INITIALLY DEFERRED)")
+	for _, driver := range []string{"postgres", "pgx", "pgxpool"} {
+		t.Run(driver, func(t *testing.T) {
+			testFaults(t, d, driver)
+			testDeadlock(t, d, driver)
+			testPanic(t, d, driver)
+			testRefusedCommit(t, d, driver, "INSERT INTO deferred VALUES (1), (1)")
+			testRefusedCommit(t, d, driver, "SELECT 1/0")
+			testSlowStatement(t, d, driver, "SELECT pg_sleep(60)")
+		})
+	}
+	t.Run("the recipe", func(t *testing.T) { testDatabaseRecipe(t, d) })
+}
+
+func TestMariaDB(t *testing.T) {
+	t.Parallel()
+	check(t, mysql.SetLogger(&mysql.NopLogger{}))
+	d := newDatabase(t, "mysql", startMariaDB(t), func(addr string) string { return "root@tcp(" + addr + ")/bank" })
+	testFaults(t, d, "mysql")
+	testDeadlock(t, d, "mysql")
+	testPanic(t, d, "mysql")
+	testSlowStatement(t, d, "mysql", "SELECT SLEEP(60)")
+	testConn(t, d)
+
+	_, err := d.ExecContext(t.Context(), "SELECT `connection reset`")
+	expect(t, "an error that quotes a fault", err, retry.Fatal, 0)
+	_, err = d.ExecContext(t.Context(), "KILL CONNECTION_ID()")
+	expect(t, "a killed connection", err, retry.Transient, 0)
+}
+
+func startMariaDB(t *testing.T) (addr string) {
+	const program = "/usr/sbin/mariadbd"
+	if !testserver.Installed(program) {
+		t.Skip("install Debian's package mariadb-server-core")
+	}
+	me, err := user.Current()
+	check(t, err)
+	dir, port := t.TempDir(), testserver.FreePort(t)
+	cmd := exec.Command(program, "--no-defaults", "--datadir="+dir, "--socket="+filepath.Join(dir, "s"), "--user="+me.Username,
+		"--bind-address=127.0.0.1", "--port="+port, "--skip-grant-tables", "--innodb-log-file-size=4M", "--innodb-flush-log-at-trx-commit=0")
+	check(t, cmd.Start())
+	t.Cleanup(func() {
+		_ = cmd.Process.Kill()
+		_ = cmd.Wait()
+	})
+	addr = "127.0.0.1:" + port
+	db := open(t, "mysql", "root@tcp("+addr+")/")
+	testserver.Eventually(t, "MariaDB to start", func() bool {
+		_, err := db.ExecContext(t.Context(), "CREATE DATABASE bank")
+		return err == nil
+	})
+	return addr
+}
+
+// testFaults spoils each message of a transaction in turn, from the handshake to COMMIT.
+func testFaults(t *testing.T, d database, driver string) {
+	for _, f := range []fault{cutBefore, cutAfter, lateReply} {
+		r := retry.NewStandard(fast, func(o *retry.StandardOptions) {
+			if f == lateReply {
+				o.AttemptTimeout, o.MaxAttempts = lateBy/2, 20 // a busy machine makes more attempts late
+			}
+		})
+		for nth, reachedCommit := 1, false; !reachedCommit; nth++ {
+			increment, balance := d.newAccount(t)
+			c := newCutter(t, d.addr, f, nth)
+			p := openPool(t, driver, d.dsn(c.addr))
+			err := p.transact(t.Context(), r, func(exec execFunc) error {
+				if err := exec(increment); err != nil {
+					return err
+				}
+				return exec(increment)
+			})
+			if reachedCommit = c.hitCommit.Load(); !c.hit() {
+				t.Fatalf("%s: the transaction ended before message %d: %v", f, nth, err)
+			}
+
+			got, unknown := balance(), errors.Is(err, retrysql.ErrCommitUnknown)
+			ok := err == nil && got == 2
+			switch {
+			case f == lateReply: // any commit may be late, and some drivers wait for it
+				ok = ok || unknown && (got == 2 || got == 0 && !reachedCommit)
+			case reachedCommit && f == cutBefore:
+				ok = unknown && got == 0
+			case reachedCommit:
+				ok = unknown && got == 2
+			}
+			if !ok {
+				t.Errorf("%s, message %d (COMMIT: %v): a balance of %d, and %v", f, nth, reachedCommit, got, err)
+			}
+			testserver.Eventually(t, "the connection to be given back", func() bool { return p.inUse() == 0 })
+			p.close()
+			testserver.Eventually(t, "the connections to close", func() bool { return c.open.Load() == 0 })
+		}
+	}
+}
+
+// countingConflicts returns a retryer that counts its retries of conflicts.
+func countingConflicts(conflicts *atomic.Int64, onConflict func()) *retry.Standard {
+	return retry.NewStandard(func(o *retry.StandardOptions) {
+		o.MaxAttempts = 10
+		o.Observe = func(_ context.Context, e retry.Event) {
+			if e.Outcome == retry.Retrying && e.Class == retry.Conflict {
+				conflicts.Add(1)
+				onConflict()
+			}
+		}
+	})
+}
+
+func testDeadlock(t *testing.T, d database, driver string) {
+	var conflicts atomic.Int64
+	p, r := openPool(t, driver, d.dsn(d.addr)), countingConflicts(&conflicts, func() {})
+	incrementA, balanceA := d.newAccount(t)
+	incrementB, balanceB := d.newAccount(t)
+	var wg, bothLocked sync.WaitGroup
+	bothLocked.Add(2)
+	for first, second := range map[string]string{incrementA: incrementB, incrementB: incrementA} {
+		meet := sync.OnceFunc(func() {
+			bothLocked.Done()
+			bothLocked.Wait()
+		})
+		wg.Go(func() {
+			if err := p.transact(t.Context(), r, func(exec execFunc) error {
+				err := exec(first)
+				if meet(); err != nil {
+					return err
+				}
+				return exec(second)
+			}); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	wg.Wait()
+	if a, b := balanceA(), balanceB(); a != 2 || b != 2 || conflicts.Load() == 0 {
+		t.Errorf("a deadlock: balances of %d and %d after %d conflicts", a, b, conflicts.Load())
+	}
+}
+
+func testPanic(t *testing.T, d database, driver string) {
+	p := openPool(t, driver, d.dsn(d.addr))
+	increment, balance := d.newAccount(t)
+	defer func() {
+		if got := recover(); got != "oops" || p.inUse() != 0 || balance() != 0 {
+			t.Errorf("a panic: recovered %v, with %d connections in use", got, p.inUse())
+		}
+	}()
+	_ = p.transact(t.Context(), retry.NewStandard(), func(exec execFunc) error {
+		check(t, exec(increment))
+		panic("oops")
+	})
+}
+
+// testRefusedCommit runs a statement that makes the commit fail, and ignores its error.
+func testRefusedCommit(t *testing.T, d database, driver, statement string) {
+	increment, balance := d.newAccount(t)
+	attempts := 0
+	err := openPool(t, driver, d.dsn(d.addr)).transact(t.Context(), retry.NewStandard(), func(exec execFunc) error {
+		attempts++
+		defer func() { _ = exec(statement) }()
+		return exec(increment)
+	})
+	if err == nil || errors.Is(err, retrysql.ErrCommitUnknown) || attempts != 1 || balance() != 0 {
+		t.Errorf("%s: %v after %d attempts", statement, err, attempts)
+	}
+}
+
+// testSlowStatement lets the first attempt time out in statement.
+func testSlowStatement(t *testing.T, d database, driver, statement string) {
+	increment, balance := d.newAccount(t)
+	r := retry.NewStandard(fast, func(o *retry.StandardOptions) { o.AttemptTimeout, o.MaxAttempts = 300*time.Millisecond, 20 })
+	attempts := 0
+	err := openPool(t, driver, d.dsn(d.addr)).transact(t.Context(), r, func(exec execFunc) error {
+		if attempts++; attempts > 1 {
+			return exec(increment)
+		}
+		return exec(statement)
+	})
+	if err != nil || attempts < 2 || balance() != 1 {
+		t.Errorf("%s: %v after %d attempts", statement, err, attempts)
+	}
+}
+
+// On one connection, MySQL's BEGIN would commit an attempt that is not rolled back yet.
+func testConn(t *testing.T, d database) {
+	conn, err := d.Conn(t.Context())
+	check(t, err)
+	defer func() { _ = conn.Close() }()
+	increment, balance := d.newAccount(t)
+	r := retry.NewStandard(fast, func(o *retry.StandardOptions) { o.AttemptTimeout = 300 * time.Millisecond })
+	attempts := 0
+	err = retrysql.Transact(t.Context(), r, conn, nil, func(ctx context.Context, tx *sql.Tx) error {
+		_, err := tx.ExecContext(ctx, increment)
+		if attempts++; attempts == 1 {
+			return retry.Mark(errors.New("again"), retry.Conflict)
+		}
+		<-ctx.Done()
+		return err
+	})
+	if !errors.Is(err, context.DeadlineExceeded) || attempts != 2 || balance() != 0 {
+		t.Errorf("a Conn: %v after %d attempts", err, attempts)
+	}
+}
+
+func TestSQLite(t *testing.T) {
+	for driver, options := range map[string]string{"sqlite3": "?_busy_timeout=0&_fk=1", "sqlite": "?_pragma=foreign_keys(1)"} {
+		t.Run(driver, func(t *testing.T) {
+			d := newDatabase(t, driver, filepath.Join(t.TempDir(), "bank.db"), func(path string) string { return path + options })
+			d.exec(t, "CREATE TABLE deferred (id int REFERENCES accounts DEFERRABLE INITIALLY DEFERRED)")
+			testRefusedCommit(t, d, driver, "INSERT INTO deferred VALUES (-1)")
+			testPanic(t, d, driver)
+
+			// A writer makes a statement busy, and a reader makes the commit busy.
+			for _, blocker := range []string{"UPDATE accounts SET balance = balance", "SELECT * FROM accounts"} {
+				increment, balance := d.newAccount(t)
+				other, err := d.BeginTx(t.Context(), nil)
+				check(t, err)
+				_, err = other.ExecContext(t.Context(), blocker)
+				check(t, err)
+				var conflicts atomic.Int64
+				r := countingConflicts(&conflicts, func() { _ = other.Rollback() })
+				err = openPool(t, driver, d.dsn(d.addr)).transact(t.Context(), r, func(exec execFunc) error { return exec(increment) })
+				if _ = other.Rollback(); err != nil || conflicts.Load() != 1 || balance() != 1 {
+					t.Errorf("beside %s: %v after %d conflicts", strings.Fields(blocker)[0], err, conflicts.Load())
+				}
+			}
+
+			shared := open(t, driver, "file:"+d.addr+"?cache=shared")
+			writer, err := shared.BeginTx(t.Context(), nil)
+			check(t, err)
+			defer writer.Rollback() //nolint:errcheck // it only holds a lock
+			_, err = writer.ExecContext(t.Context(), "DELETE FROM accounts")
+			check(t, err)
+			if driver == "sqlite3" { // the other driver waits for the lock
+				_, err = shared.ExecContext(t.Context(), "DELETE FROM accounts")
+				expect(t, "a table that is locked in a shared cache", err, retry.Conflict, 0)
+			}
+		})
+	}
+}
+
+func testDatabaseRecipe(t *testing.T, d database) {
+	d.exec(t, "INSERT INTO accounts VALUES (0, 500)")
+	for nth, balance := 1, 0; ; nth++ {
+		c := newCutter(t, d.addr, cutAfter, nth)
+		d.exec(t, "UPDATE accounts SET balance = 500 WHERE id = 0")
+		db := open(t, "postgres", d.dsn(c.addr))
+		err := debit(t.Context(), retry.NewStandard(fast), db, 0, 100)
+		check(t, errors.Join(db.Close(), d.QueryRowContext(t.Context(), "SELECT balance FROM accounts WHERE id = 0").Scan(&balance)))
+		if balance != 400 || errors.Is(err, retrysql.ErrCommitUnknown) != c.hitCommit.Load() || !c.hit() {
+			t.Fatalf("message %d: a balance of %d, and %v", nth, balance, err)
+		}
+		if c.hitCommit.Load() {
+			return
+		}
+	}
+}
