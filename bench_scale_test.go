@@ -55,7 +55,6 @@ func BenchmarkHeld(b *testing.B) {
 					call := r.Begin(b.Context())
 					_ = call.Final(status(503))
 				}
-				time.Sleep(50 * time.Millisecond) // the dependency is now down
 				before := testheap.Live()
 				b.StartTimer()
 

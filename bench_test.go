@@ -189,6 +189,14 @@ func retryWorkloads(ctx context.Context, add addFunc) {
 			return func(int) { _, _ = retry.Do(v.ctx, r, func(context.Context) (int, error) { return 0, status(503) }) }
 		})
 	}
+	add("Run/success", 0, func() func(int) {
+		r := retry.NewStandard()
+		return func(int) { _ = retry.Run(ctx, r, func(context.Context) error { return nil }) }
+	})
+	add("Status", 0, func() func(int) {
+		r := retry.NewStandard()
+		return func(int) { r.Status() }
+	})
 	add("Call/success", 0, func() func(int) {
 		r := retry.NewStandard()
 		return func(int) { call := r.Begin(ctx); _, _ = call.Next(nil) }
@@ -213,14 +221,13 @@ func recoveryWorkloads(ctx context.Context, add addFunc) {
 	})
 	for _, depth := range []int{1, 10} {
 		add(fmt.Sprint("Watch/depth=", depth), anyAllocs, func() func(int) {
-			r := retry.NewStandard(func(o *retry.StandardOptions) { o.MaxHint = 0 })
-			tooLong := retry.After(status(503), time.Second)
+			r := retry.NewStandard(func(o *retry.StandardOptions) { o.MaxAttempts, o.BaseDelay, o.RetryCost = 2, 0, 0 })
 			return func(int) {
 				watched := ctx
 				for range depth {
 					watched, _ = retry.Watch(watched)
 				}
-				_, _ = retry.Do(watched, r, func(context.Context) (int, error) { return 0, tooLong })
+				_, _ = retry.Do(watched, r, func(context.Context) (int, error) { return 0, status(503) })
 			}
 		})
 	}

@@ -183,20 +183,21 @@ func TestARefusalKeepsTheServicesError(t *testing.T) {
 	}
 }
 
-func TestNoCallIsGivenUpForAHeaderThatIsIgnored(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var reported time.Duration
-		r := retry.NewStandard(func(o *retry.StandardOptions) {
-			o.Observe = func(_ context.Context, e retry.Event) { reported += e.Delay }
+func TestAttachObeysAHeaderThatTheSDKIgnores(t *testing.T) {
+	for header, want := range map[string]time.Duration{"3000": 3 * time.Second, "60000": 5 * time.Second} {
+		synctest.Test(t, func(t *testing.T) {
+			var reported time.Duration
+			r := retry.NewStandard(func(o *retry.StandardOptions) {
+				o.BaseDelay = 0
+				o.Observe = func(_ context.Context, e retry.Event) { reported += e.Delay }
+			})
+			s, start := failing(1), time.Now()
+			s.retryAfter = header
+			if err := listQueues(t.Context(), s.config(r, r.Attach)); err != nil || reported != want || time.Since(start) != want {
+				t.Errorf("%v after %v, with a reported delay of %v", err, time.Since(start), reported)
+			}
 		})
-		s, start := failing(1), time.Now()
-		s.retryAfter = "3000"
-		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
-		defer cancel()
-		if err := listQueues(ctx, s.config(r, r.Attach)); err != nil || reported != time.Since(start) {
-			t.Errorf("%v after %v, with a reported delay of %v", err, time.Since(start), reported)
-		}
-	})
+	}
 }
 
 func TestAttemptTimeoutSparesLongPolls(t *testing.T) {

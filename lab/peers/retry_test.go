@@ -2,6 +2,7 @@ package peers
 
 import (
 	"context"
+	"io"
 	"net/http"
 	"testing"
 	"time"
@@ -66,6 +67,43 @@ func BenchmarkDoFailsafe(b *testing.B) {
 		executor := failsafe.With(retrypolicy.NewWithDefaults[int]())
 		get := func() (int, error) { return succeed(ctx) }
 		return func(int) bool { n, _ := executor.Get(get); return n == 1 }
+	})
+}
+
+func BenchmarkRun(b *testing.B) {
+	measure(b, "ours", func(*testing.B) op {
+		r := retry.NewStandard()
+		return func(int) bool { return retry.Run(ctx, r, func(context.Context) error { return nil }) == nil }
+	})
+	measure(b, "failsafe-go", func(*testing.B) op {
+		executor := failsafe.With(retrypolicy.NewWithDefaults[any]())
+		return func(int) bool { return executor.Run(func() error { return nil }) == nil }
+	})
+}
+
+// One first attempt in 100 fails, and is retried without a backoff.
+func BenchmarkDoFailing(b *testing.B) {
+	attempt := func(i int, attempts *int) (int, error) {
+		if *attempts++; *attempts == 1 && i%100 == 0 {
+			return 0, io.ErrUnexpectedEOF
+		}
+		return 1, nil
+	}
+	measure(b, "ours", func(*testing.B) op {
+		r := retry.NewStandard(func(o *retry.StandardOptions) { o.BaseDelay = 0 })
+		return func(i int) bool {
+			attempts := 0
+			n, _ := retry.Do(ctx, r, func(context.Context) (int, error) { return attempt(i, &attempts) })
+			return n == 1
+		}
+	})
+	measure(b, "failsafe-go", func(*testing.B) op {
+		executor := failsafe.With(retrypolicy.NewWithDefaults[int]())
+		return func(i int) bool {
+			attempts := 0
+			n, _ := executor.Get(func() (int, error) { return attempt(i, &attempts) })
+			return n == 1
+		}
 	})
 }
 

@@ -31,6 +31,8 @@ var rows = []struct{ benchmark, work string }{
 	{"OneRetry", "One retry"},
 	{"DynamoDB", "A whole DynamoDB call with `Attach`"},
 	{"DoFailsafe", "`Do`, success"},
+	{"Run", "`Run`, success"},
+	{"DoFailing", "`Do`, when 1% of attempts fail"},
 	{"DoNoQuota", "`Do`, success"},
 	{"HTTP", "`retryhttp`, success"},
 	{"GRPC", "`retrygrpc`, unary success"},
