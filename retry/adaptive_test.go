@@ -93,7 +93,7 @@ func TestLoopWithoutATurnGetsAnEndedContext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := retry.NewStandard(adaptive)
 		once(r, errThrottle)
-		ctx, cancel := context.WithTimeout(t.Context(), ms)
+		ctx, cancel := context.WithTimeout(t.Context(), 15*ms) // the turn comes after 10 ms
 		defer cancel()
 		call := r.Begin(ctx)
 		again, err := call.Next(call.Context().Err())

@@ -52,6 +52,9 @@ type Event struct {
 	Rate    float64
 	HasRate bool
 
+	// Limit is the most attempts in flight that Adaptive and MaxInFlight allow, or 0 for no limit.
+	Limit int
+
 	// Unsent says that the event is about an attempt that was not sent: it was Abandoned,
 	// or could not pay after its hold. Err is then that of the attempt before.
 	Unsent bool

@@ -39,6 +39,51 @@ func ExampleStandardOptions_adaptive() {
 	// Output: errors: <nil>
 }
 
+// However many goroutines call, the dependency sees at most three requests at a time.
+func ExampleStandardOptions_maxInFlight() {
+	r := retry.NewStandard(func(o *retry.StandardOptions) { o.MaxInFlight = 3 })
+
+	answer := make(chan struct{})
+	var wg sync.WaitGroup
+	for range 10 {
+		wg.Go(func() {
+			_ = retry.Run(context.Background(), r, func(context.Context) error {
+				<-answer
+				return nil
+			})
+		})
+	}
+	for r.Status().Waiting < 7 {
+		time.Sleep(time.Millisecond)
+	}
+	fmt.Println("limit:", r.Status().Limit, "waiting:", r.Status().Waiting)
+	close(answer)
+	wg.Wait()
+	// Output: limit: 3 waiting: 7
+}
+
+// A loop of your own gives its slot back however it is left.
+func ExampleCall_Abandon() {
+	r := retry.NewStandard(func(o *retry.StandardOptions) { o.MaxInFlight = 1 })
+	fetch := func(ctx context.Context, key string) error {
+		call := r.Begin(ctx)
+		defer call.Abandon()
+		for {
+			if key == "" {
+				return errors.New("no key")
+			}
+			if again, err := call.Next(call.Context().Err()); !again {
+				return err
+			}
+		}
+	}
+	fmt.Println(fetch(context.Background(), ""))
+	fmt.Println(fetch(context.Background(), "a"))
+	// Output:
+	// no key
+	// <nil>
+}
+
 // A job that must finish waits out failures of any length, until its context ends.
 func ExampleStandardOptions_mustFinish() {
 	r := retry.NewStandard(func(o *retry.StandardOptions) {

@@ -45,6 +45,9 @@ func LogObserver(logger *slog.Logger) func(context.Context, Event) {
 		if e.Rate > 0 {
 			attrs = append(attrs, slog.Float64("rate", e.Rate))
 		}
+		if e.Limit > 0 {
+			attrs = append(attrs, slog.Int("limit", e.Limit))
+		}
 		if e.Cost > 0 {
 			attrs = append(attrs, slog.Uint64("cost", uint64(e.Cost)))
 		}

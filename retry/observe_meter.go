@@ -21,6 +21,7 @@ import (
 //	retryquota.held      histogram  how long a retry was held, in seconds, by the attribute "sent"
 //	retryquota.balance   gauge      tokens in the quota
 //	retryquota.rate      gauge      attempts a second that Adaptive lets through; 0 while it does not pace
+//	retryquota.limit     gauge      the most attempts in flight, under Adaptive or MaxInFlight; 0 for no limit
 //
 // One function can serve many retryers.
 func MeterObserver(provider metrics.MeterProvider) (func(context.Context, Event), error) {
@@ -36,7 +37,8 @@ func MeterObserver(provider metrics.MeterProvider) (func(context.Context, Event)
 	balance, err6 := meter.Int64Gauge("retryquota.balance", describe("{token}", "Tokens in the retry quota"))
 	rate, err7 := meter.Float64Gauge("retryquota.rate", describe("{attempt}/s", "Rate to which attempts are paced"))
 	retired, err8 := meter.Int64Counter("retryquota.retired", describe("{connection}", "Connections retired"))
-	if err := errors.Join(err1, err2, err3, err4, err5, err6, err7, err8); err != nil {
+	limit, err9 := meter.Int64Gauge("retryquota.limit", describe("{attempt}", "Limit on attempts in flight"))
+	if err := errors.Join(err1, err2, err3, err4, err5, err6, err7, err8, err9); err != nil {
 		return nil, fmt.Errorf("retry: creating instruments: %w", err)
 	}
 	return func(ctx context.Context, e Event) {
@@ -59,6 +61,9 @@ func MeterObserver(provider metrics.MeterProvider) (func(context.Context, Event)
 		}
 		if e.HasRate {
 			rate.Sample(ctx, e.Rate, name)
+		}
+		if e.HasRate || e.Limit > 0 {
+			limit.Sample(ctx, int64(e.Limit), name)
 		}
 		if e.HasBalance {
 			balance.Sample(ctx, int64(min(uint64(e.Balance), math.MaxInt64)), name)

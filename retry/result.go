@@ -17,6 +17,8 @@ type result struct {
 	held time.Duration // before the attempt was sent
 
 	cutShort bool // the caller's context ended the attempt, or leaves no time for another
+	late     bool // AttemptTimeout or the call's deadline had passed when the attempt ended
+	queued   bool // it timed out in a queue, so Adaptive limits its retry and the quota need not
 	waived   bool // it is a throttle that costs nothing, under Adaptive
 	local    bool // no request was sent, as when a cache in a smithy-go stack answers
 }
@@ -57,10 +59,13 @@ func (res *result) health() health {
 	return unknown
 }
 
+// retriesFree reports whether a retry after res needs nothing from the quota.
+func (res *result) retriesFree() bool { return res.queued || res.health() == healthy }
+
 // price returns the cost of a retry after res.
 func (o *StandardOptions) price(res *result) uint {
 	switch {
-	case res.health() == healthy:
+	case res.retriesFree():
 		return 0
 	case res.class() == Throttle:
 		return o.ThrottlingRetryCost
@@ -87,8 +92,10 @@ func (o *StandardOptions) judge(ctx context.Context, t *timeout, err error, isRe
 	}
 
 	res := o.examine(err)
+	expired := pause.Left(ctx, now) <= 0
+	res.late = timedOut || expired
 	switch {
-	case ctx.Err() != nil || pause.Left(ctx, now) <= 0:
+	case ctx.Err() != nil || expired:
 		res.endByCaller(ctx, isRetry)
 	case timedOut && res.couldBeTimeout():
 		res.makeRetryable()

@@ -27,9 +27,10 @@ type Standard struct {
 
 // A dependency is what a retryer shares with those that [Standard.With] makes from it.
 type dependency struct {
-	gate  hold.Gate
-	pacer pace.Pacer // hears of throttles only under Adaptive
-	conns conns.Watch
+	gate   hold.Gate
+	pacer  pace.Pacer // hears of throttles only under Adaptive
+	window pace.Window
+	conns  conns.Watch
 
 	// These two serve the AWS SDK's loop; see settleAttempt and leaveDelay.
 	refunded  atomic.Int64
@@ -41,6 +42,7 @@ func NewStandard(optFns ...func(*StandardOptions)) *Standard {
 	r := &Standard{dependency: new(dependency), opts: defaultOptions()}
 	r.opts.RateLimiter = ratelimit.NewElastic()
 	r.opts.apply(optFns)
+	r.window.Max, r.window.Adaptive = r.opts.MaxInFlight, r.opts.Adaptive
 	if r.opts.RateLimiter == nil {
 		r.opts.RateLimiter = ratelimit.NewElastic()
 	}
@@ -48,12 +50,12 @@ func NewStandard(optFns ...func(*StandardOptions)) *Standard {
 }
 
 // With returns a retryer with other options, which start at r's. It shares r's quota
-// and what r knows of the dependency, so changes to RateLimiter and Adaptive are ignored.
-// It is cheap enough to make for one call, and works under r's [Standard.Attach].
+// and what r knows of the dependency, so changes to RateLimiter, Adaptive and MaxInFlight are
+// ignored. It is cheap enough to make for one call, and works under r's [Standard.Attach].
 func (r *Standard) With(optFns ...func(*StandardOptions)) *Standard {
 	derived := &Standard{dependency: r.dependency, opts: r.opts}
 	derived.opts.apply(optFns)
-	derived.opts.RateLimiter, derived.opts.Adaptive = r.opts.RateLimiter, r.opts.Adaptive
+	derived.opts.RateLimiter, derived.opts.Adaptive, derived.opts.MaxInFlight = r.opts.RateLimiter, r.opts.Adaptive, r.opts.MaxInFlight
 	return derived
 }
 
@@ -77,6 +79,7 @@ func (r *Standard) observe(ctx context.Context, e Event) {
 		return
 	}
 	e.Name, e.Rate, e.HasRate = r.opts.Name, r.pacer.Rate(), r.opts.Adaptive
+	e.Limit, _ = r.window.Status()
 	e.Balance, e.HasBalance = r.balance()
 	r.opts.Observe(ctx, e)
 }

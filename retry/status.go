@@ -9,6 +9,7 @@ type Status struct {
 	Held    int     // retries that wait for the dependency to come back
 	Waiting int     // attempts that wait under Adaptive or MaxInFlight
 	Rate    float64 // as in [Event]
+	Limit   int     // the most attempts in flight; 0 for no limit
 
 	// Balance is what the quota holds, if HasBalance.
 	Balance    uint
@@ -18,7 +19,8 @@ type Status struct {
 // Status returns what r knows of its dependency at this moment, for a health page or a gauge.
 func (r *Standard) Status() Status {
 	gate := r.gate.State(r.opts.maxHold())
-	s := Status{Down: gate.Down || gate.Outage, Held: gate.Held, Waiting: r.pacer.Waiting(), Rate: r.pacer.Rate()}
+	limit, waiting := r.window.Status()
+	s := Status{Down: gate.Down || gate.Outage, Held: gate.Held, Waiting: waiting + r.pacer.Waiting(), Rate: r.pacer.Rate(), Limit: limit}
 	s.Balance, s.HasBalance = r.balance()
 	return s
 }

@@ -34,16 +34,11 @@ func (c *closure) extend(now time.Time, hint time.Duration) {
 // length is the time from the run's first throttle to its latest.
 func (c *closure) length() time.Duration { return c.last.Sub(c.first) }
 
-// end ends the run, if there is one, and returns how long the dependency was closed. That
-// includes the time for which calls were told to wait, and so sent no probes.
-func (c *closure) end(now time.Time, rate float64) time.Duration {
-	if c.throttles == 0 {
-		return 0
+// end ends the run, if there is one.
+func (c *closure) end(rate float64) {
+	if c.throttles > 0 {
+		*c = closure{floor: rate / 2}
 	}
-	hinted := min(c.hintEnd.Sub(c.first), now.Sub(c.first))
-	closedFor := max(c.length(), hinted)
-	*c = closure{floor: rate / 2}
-	return closedFor
 }
 
 // gap is the time from a probe that was sent at last to the next.

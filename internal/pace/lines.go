@@ -52,13 +52,6 @@ type place struct {
 	othersAccepted bool // during the wait
 }
 
-// tooLate reports whether a turn after wait would leave less than needed before the deadline.
-// needed is measured on other calls, which may be far slower, so it is capped at half of the
-// call's time.
-func (p *place) tooLate(wait, needed time.Duration) bool {
-	return wait >= p.left-min(needed, p.left/2)
-}
-
 func (l *lines) join(at place) waiter {
 	at.line = &l.byKind[at.kind]
 	return at.line.Join(at)
@@ -77,16 +70,13 @@ func (l *lines) endStandby(w waiter) {
 	}
 }
 
-// aheadOf returns how many calls would be served before a new one of that kind.
-func (l *lines) aheadOf(kind Kind) (n int) {
-	for k := range kind + 1 {
+// waiting returns how many calls want a turn. Those that stand by do not yet.
+func (l *lines) waiting() (n int) {
+	for k := range l.byKind {
 		n += l.byKind[k].Len()
 	}
 	return n
 }
-
-// waiting returns how many calls want a turn. Those that stand by do not yet.
-func (l *lines) waiting() int { return l.aheadOf(FirstAttempt) }
 
 // next returns the waiter whose turn it is, or nil if none waits. With preferFirst, a first
 // attempt goes ahead of the retries.

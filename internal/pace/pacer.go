@@ -1,11 +1,13 @@
-// Package pace spaces out the attempts at a dependency, at the rate that its throttles show it
-// to accept. A [rule] finds the rate, and a [Pacer] makes each attempt wait for its turn.
+// Package pace keeps the attempts at a dependency to what it can take.
+//
+// Throttles set a rate: a [rule] finds it, and a [Pacer] makes each attempt wait for its turn.
+// Timeouts set a limit on the attempts in flight: a [width] finds it, and a [Window] makes each
+// attempt wait for a slot.
 package pace
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -31,10 +33,17 @@ type Call struct {
 	acceptedBefore uint64  // the rule's count of accepted attempts at the latest of them
 	singledOut     bool    // the call has a limit of its own, so the rule ignores it
 
-	// For [Pacer.ThrottledFor].
 	firstThrottle time.Time
 	queued        time.Duration // time in line since firstThrottle, while other calls were accepted
-	closedBefore  time.Duration // the rule's closedFor at firstThrottle
+}
+
+// throttledFor returns the time since c was first throttled. Its waits in line while other calls
+// were accepted are left out: they can be long, and are no sign that c will never be accepted.
+func (c *Call) throttledFor(now time.Time) time.Duration {
+	if c.firstThrottle.IsZero() {
+		return 0
+	}
+	return now.Sub(c.firstThrottle) - c.queued
 }
 
 // A Pacer gives out turns to send. It is inactive until it hears of a throttle, and again once
@@ -81,8 +90,8 @@ func (p *Pacer) Waiting() int {
 // Wait returns nil when it is the turn of c's next attempt. Otherwise its error is one of these:
 //
 //   - ctx.Err().
-//   - One that matches [context.DeadlineExceeded], as soon as it is clear that the turn would
-//     leave too little time before ctx's deadline.
+//   - One that matches [context.DeadlineExceeded], if the turn leaves too little time before
+//     ctx's deadline. The turn then goes to the next call.
 //   - [ErrClosed], if the call has waited for twice maxHint and the dependency accepted nothing.
 func (p *Pacer) Wait(ctx context.Context, c *Call, kind Kind, maxHint time.Duration) error {
 	c.attempt = 0
@@ -90,9 +99,9 @@ func (p *Pacer) Wait(ctx context.Context, c *Call, kind Kind, maxHint time.Durat
 		return nil
 	}
 	began := time.Now()
-	w, standby, err := p.join(c, place{kind: kind, joined: began, left: pause.Left(ctx, began), maxHint: maxHint})
+	w, standby := p.join(c, place{kind: kind, joined: began, left: pause.Left(ctx, began), maxHint: maxHint})
 	if w == nil {
-		return err
+		return nil
 	}
 	if standby > 0 {
 		timer := time.AfterFunc(standby, func() { p.endStandby(w) })
@@ -116,30 +125,27 @@ func (p *Pacer) Wait(ctx context.Context, c *Call, kind Kind, maxHint time.Durat
 	return nil
 }
 
-// join puts c in a line. It returns no waiter if c may go at once, and an error if c would be
-// late. If c is to stand by, standby is the longest that it should do so.
-func (p *Pacer) join(c *Call, at place) (w waiter, standby time.Duration, err error) {
+// join puts c in a line. It returns no waiter if c may go at once. If c is to stand by,
+// standby is the longest that it should do so.
+func (p *Pacer) join(c *Call, at place) (w waiter, standby time.Duration) {
 	now := p.lock()
 	defer p.unlock(now)
 	idle := p.lines.waiting() == 0
 	if !p.Active() || idle && p.lines.standby.Len() == 0 && p.rule.needless(now) {
 		p.active.Store(false)
-		return nil, 0, nil
+		return nil, 0
 	}
 
 	at.acceptedBefore = p.rule.accepted
-	wait := max(p.due().Sub(now), 0) + p.rule.timeFor(p.lines.aheadOf(at.kind))
-	twoTrips := 2 * p.rule.latency // enough for the attempt, and for one more if that is throttled
+	twoTrips := 2 * p.rule.latency.mean // enough for another attempt to finish
 	switch {
-	case wait > 0 && at.tooLate(wait, twoTrips):
-		return nil, 0, p.noTimeFor(wait)
-	case at.kind == FreeRetry && p.shouldStandBy(c) && wait+twoTrips < at.left/2:
-		return p.lines.standBy(at), twoTrips, nil
-	case idle && wait == 0:
+	case at.kind == FreeRetry && p.shouldStandBy(c) && twoTrips < at.left/2:
+		return p.lines.standBy(at), twoTrips
+	case idle && !p.due().After(now):
 		c.attempt, c.sentAt = p.takeTurn(now), now
-		return nil, 0, nil
+		return nil, 0
 	}
-	return p.lines.join(at), 0, nil
+	return p.lines.join(at), 0
 }
 
 // shouldStandBy reports whether c's retry should wait for another attempt to finish. It should
@@ -147,12 +153,7 @@ func (p *Pacer) join(c *Call, at place) (w waiter, standby time.Duration, err er
 // few calls would be all the probes, and would still be backing off long after the dependency
 // has opened.
 func (p *Pacer) shouldStandBy(c *Call) bool {
-	return c.throttles >= 2 && p.rule.latency > 0 && !p.rule.closed()
-}
-
-func (p *Pacer) noTimeFor(wait time.Duration) error {
-	return fmt.Errorf("no time for a wait of %v behind other calls, at %.4g attempts a second: %w",
-		wait.Round(time.Millisecond), p.rule.rate, context.DeadlineExceeded)
+	return c.throttles >= 2 && p.rule.latency.mean > 0 && !p.rule.closed()
 }
 
 // Accepted reports that the dependency has dealt with c's attempt, even if only to reject it as bad.
@@ -190,16 +191,15 @@ func (p *Pacer) Throttled(c *Call, hint time.Duration) {
 	p.lines.dismissHopeless(now, p.rule.closure.length())
 }
 
-// ThrottledFor returns the time since c was first throttled. Two kinds of time are left out,
-// because they can be long and are no sign that c will never be accepted: its waits in line
-// while other calls were accepted, and each [closure] that has ended.
-func (p *Pacer) ThrottledFor(c *Call) time.Duration {
-	if c.firstThrottle.IsZero() {
-		return 0
-	}
+// Patient reports whether c, which has just been throttled, may yet be accepted. That is taken to
+// be so for maxHint from its first throttle. It is so for longer if other calls were accepted only
+// after a long time, as when a window was used up, or when large calls wait for a share that small
+// ones keep taking: 20 times the longest such time more, and 10 times maxHint at most.
+func (p *Pacer) Patient(c *Call, maxHint time.Duration) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return max(time.Since(c.firstThrottle)-c.queued-(p.rule.closedFor-c.closedBefore), 0)
+	throttledFor := c.throttledFor(time.Now())
+	return max(throttledFor-20*p.rule.longestThrottled, throttledFor/10) < maxHint
 }
 
 func (p *Pacer) endStandby(w waiter) {
@@ -248,8 +248,7 @@ func (p *Pacer) unlock(now time.Time) {
 func (p *Pacer) serve(w waiter, now time.Time) {
 	at := &w.Value
 	defer at.line.Serve(w)
-	if waited := now.Sub(at.joined); at.tooLate(waited, p.rule.latency) {
-		at.err = p.noTimeFor(waited)
+	if at.err = p.rule.latency.tooLate(now.Sub(at.joined), at.left); at.err != nil {
 		return
 	}
 	at.attempt = p.takeTurn(now)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"runtime"
 	"slices"
@@ -22,7 +23,7 @@ const ms = time.Millisecond
 func pacedAt(rate float64) *Pacer {
 	p := new(Pacer)
 	p.Throttled(new(Call), 0)
-	p.rule.rate, p.rule.endedStreaks = rate, settledAfter
+	p.rule.rate = rate
 	return p
 }
 
@@ -78,31 +79,33 @@ func TestCanceledWaiterLeavesAtOnceAndUsesNoTurn(t *testing.T) {
 	})
 }
 
-func TestTurnAfterTheDeadlineFailsAtOnce(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		p, start := pacedAt(1), time.Now()
-		var wg sync.WaitGroup
-		for range 5 {
-			wg.Go(func() { send(t, p, new(Call)) })
+func TestTooLate(t *testing.T) {
+	for _, tt := range []struct {
+		why     string
+		answers []time.Duration
+		longest time.Duration // wait that a call with 1 s may have had
+	}{
+		{"half, until there is an answer", nil, 500 * ms},
+		{"all but the latency", []time.Duration{100 * ms, 100 * ms}, 900 * ms},
+		{"answers that vary need more", []time.Duration{50 * ms, 150 * ms}, 750 * ms},
+		{"a tenth, however slow the others are", []time.Duration{time.Minute}, 100 * ms},
+	} {
+		var l latency
+		for _, took := range tt.answers {
+			l.note(took)
 		}
-		synctest.Wait()
-		ctx, cancel := context.WithTimeout(t.Context(), 4*time.Second)
-		defer cancel()
-		if err := p.Wait(ctx, new(Call), FirstAttempt, time.Hour); !errors.Is(err, context.DeadlineExceeded) || time.Since(start) > 0 {
-			t.Errorf("a first attempt got %v after %v", err, time.Since(start))
+		inTime, late := l.tooLate(tt.longest-1, time.Second), l.tooLate(tt.longest, time.Second)
+		if inTime != nil || !errors.Is(late, context.DeadlineExceeded) || l.tooLate(time.Hour, pause.NoDeadline) != nil {
+			t.Errorf("%s: got %v, and then %v", tt.why, inTime, late)
 		}
-		if err := p.Wait(ctx, new(Call), FreeRetry, time.Hour); err != nil {
-			t.Errorf("a retry, which goes ahead, got %v", err)
-		}
-		wg.Wait()
-	})
+	}
 }
 
-// The rate is not known yet, so all of these may wait. Those whose time runs out must use no turn.
+// Those whose time runs out must use no turn.
 func TestTurnGoesToACallThatCanUseIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := pacedAt(1)
-		p.rule.endedStreaks, p.rule.latency = 0, 300*ms
+		p.rule.latency.note(300 * ms)
 		ctx, cancel := context.WithTimeout(t.Context(), 2200*ms)
 		defer cancel()
 		errs := make([]error, 5)
@@ -135,16 +138,22 @@ func TestFailuresLeaveTheRateAloneUntilThrottlesHaveStopped(t *testing.T) {
 	})
 }
 
-func TestClosureLastsAsLongAsItsHints(t *testing.T) {
-	for reopened, want := range map[time.Duration]time.Duration{10 * time.Second: 10 * time.Second, time.Hour: time.Minute} {
-		var c closure
-		start := time.Now()
-		for range 3 {
-			c.extend(start, time.Minute)
-		}
-		if got := c.end(start.Add(reopened), 1); got != want {
-			t.Errorf("accepted after %v: closed for %v, want %v", reopened, got, want)
-		}
+func TestPatienceGrowsWithWhatAcceptedCallsNeeded(t *testing.T) {
+	for needed, want := range map[time.Duration]time.Duration{0: time.Minute, 3 * time.Second: 2 * time.Minute, time.Hour: 10 * time.Minute} {
+		synctest.Test(t, func(t *testing.T) {
+			var p Pacer
+			var lucky, hopeless Call
+			p.Throttled(&lucky, 0)
+			time.Sleep(needed)
+			p.Accepted(&lucky)
+			p.Throttled(&hopeless, 0)
+			time.Sleep(want - 1)
+			before := p.Patient(&hopeless, time.Minute)
+			time.Sleep(1)
+			if !before || p.Patient(&hopeless, time.Minute) || !p.Patient(&hopeless, math.MaxInt64) || p.Patient(new(Call), 0) {
+				t.Errorf("after a call that needed %v, patience did not end at %v", needed, want)
+			}
+		})
 	}
 }
 
@@ -244,6 +253,7 @@ func TestLetsGoWhenThrottlesStop(t *testing.T) {
 	for name, interval := range map[string]time.Duration{"busy": ms, "quiet": time.Second, "idle": time.Hour} {
 		synctest.Test(t, func(t *testing.T) {
 			p, start := pacedAt(100), time.Now()
+			p.rule.latency.note(ms)
 			for p.Active() && time.Since(start) < quietTime+2*interval {
 				time.Sleep(interval)
 				var c Call

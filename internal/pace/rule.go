@@ -20,19 +20,16 @@ const (
 	startPressure = 0.3
 	overloaded    = 0.35
 
-	// Pressure is out of date once staleAfter attempts have been sent without adding to it.
-	staleAfter = 100
-
 	// headroom is how many times the actual traffic the rate may grow to.
 	headroom = 4
 
-	// The rate is taken to be near the limit once settledAfter streaks have ended in a throttle.
-	settledAfter = 5
-
 	// Pacing may end after quietTime without a throttle, or after quietGaps gaps between
-	// attempts if those take longer.
+	// attempts or two latencies if those take longer.
 	quietTime = 10 * time.Second
 	quietGaps = 20
+
+	// unknownLatency stands in for the latency until an attempt has been accepted.
+	unknownLatency = 30 * time.Second
 )
 
 // A rule finds the rate that a dependency accepts. It does no I/O, and is handed the time.
@@ -56,33 +53,32 @@ type rule struct {
 	sentAt     time.Time
 
 	// Running means of the paced attempts.
-	spacing float64       // seconds from one to the next, as they are really sent
-	lag     float64       // how many more are sent while one awaits its answer
-	latency time.Duration // of those that are accepted
+	spacing float64 // seconds from one to the next, as they are really sent
+	lag     float64 // how many more are sent while one awaits its answer
+	latency latency // of those that are accepted
 
 	// The answers to attempts that were under way when pacing began.
 	earlyAccepted, earlyThrottled float64
 
-	accepted     uint64  // attempts, in all
-	streak       float64 // attempts accepted since the last throttle
-	usualStreak  float64 // the longest recent streak
-	endedStreaks int
-	throttledAt  time.Time
+	accepted    uint64  // attempts, in all
+	streak      float64 // attempts accepted since the last throttle
+	usualStreak float64 // the longest recent streak
+	throttledAt time.Time
+
+	longestThrottled time.Duration // that a call was, before it was accepted
 
 	// pressure is the recent share of calls whose first paced attempt was throttled.
-	pressure   float64
-	pressureAt uint64 // sent, when pressure last changed
+	pressure float64
 
-	closure   closure
-	closedFor time.Duration // the total length of the closures that have ended
-	trend     trend
+	closure closure
+	trend   trend
 }
 
 // start begins afresh, at a first throttle. The running totals are kept, since calls hold
 // earlier values of them.
 func (r *rule) start(now time.Time) {
 	*r = rule{
-		rate: startRate, base: r.sent, sent: r.sent, sentAt: now, accepted: r.accepted, closedFor: r.closedFor,
+		rate: startRate, base: r.sent, sent: r.sent, sentAt: now, accepted: r.accepted,
 		pressure: startPressure, closure: closure{floor: startRate / 20},
 	}
 }
@@ -106,22 +102,17 @@ func (r *rule) gap(last time.Time) time.Duration { return max(r.openGap(), r.clo
 // closed reports whether a closure holds attempts further apart than the rate does.
 func (r *rule) closed() bool { return r.closure.gap(r.sentAt) > r.openGap() }
 
-// timeFor estimates how long n turns will take. Calls are failed on this estimate, so it errs low.
-func (r *rule) timeFor(n int) time.Duration {
-	if r.endedStreaks < settledAfter {
-		// The rate may still be far too low. If it grows by a whole step
-		// with each turn, any number of turns takes about as long as ten do now.
-		return seconds(float64(min(n, 10)) / max(r.rate, startRate))
-	}
-	return seconds(float64(n) / max(r.rate, r.trend.mean))
-}
-
 // excess is the rate as a multiple of the actual traffic.
 func (r *rule) excess() float64 { return r.rate * r.spacing }
 
 // needless reports whether pacing can end: throttles have stopped, and the rate holds nobody back.
 func (r *rule) needless(now time.Time) bool {
-	quiet := max(quietTime, quietGaps*r.openGap())
+	// Under a limit on concurrency, the next throttle may not come until a slow call has ended.
+	latency := r.latency.mean
+	if !r.latency.known() {
+		latency = unknownLatency
+	}
+	quiet := max(quietTime, quietGaps*r.openGap(), 2*latency)
 	return now.Sub(r.throttledAt) >= quiet && now.After(r.closure.hintEnd) &&
 		(r.excess() >= headroom/2 || now.Sub(r.sentAt) >= quiet)
 }
@@ -141,14 +132,15 @@ func (r *rule) send(now time.Time) uint64 {
 // accept notes that the dependency had room for c's attempt.
 func (r *rule) accept(now time.Time, c *Call) {
 	r.accepted++
-	r.closedFor += r.closure.end(now, r.rate)
+	r.longestThrottled = max(r.longestThrottled, c.throttledFor(now))
+	r.closure.end(r.rate)
 	if c.attempt <= r.base {
 		// The more the dependency took of the unpaced traffic, the higher the rate starts.
 		r.rate *= 1 + 1/(10+r.earlyAccepted)
 		r.earlyAccepted++
 		return
 	}
-	r.noteLatency(now.Sub(c.sentAt))
+	r.latency.note(now.Sub(c.sentAt))
 	r.notePressure(c, 0)
 	if !r.counts(c) {
 		return
@@ -177,7 +169,7 @@ func (r *rule) fail(now time.Time, c *Call) {
 func (r *rule) throttle(now time.Time, c *Call, hint time.Duration) {
 	r.throttledAt = now
 	if c.firstThrottle.IsZero() {
-		c.firstThrottle, c.closedBefore = now, r.closedFor
+		c.firstThrottle = now
 	}
 	if c.attempt <= r.base {
 		// All of a cold start's workers may be throttled at once, so each counts for little.
@@ -200,47 +192,30 @@ func (r *rule) throttle(now time.Time, c *Call, hint time.Duration) {
 	c.acceptedBefore = r.accepted
 }
 
-func (r *rule) noteLatency(took time.Duration) {
-	if r.latency == 0 {
-		r.latency = took
-	}
-	r.latency += (took - r.latency) / 10
-}
-
 // notePressure takes in the answer to c's attempt, if that was its first paced one. throttled is 1 or 0.
 func (r *rule) notePressure(c *Call, throttled float64) {
 	if c.throttles == 0 {
-		r.pressure, r.pressureAt = blend(r.pressure, throttled, 0.125), r.sent
+		r.pressure = blend(r.pressure, throttled, 0.125)
 	}
 }
 
-// onlyRetries reports whether c's attempt was sent when new calls had run out, as at the end of a fan-out.
-func (r *rule) onlyRetries(c *Call) bool { return c.attempt > r.pressureAt+staleAfter }
-
 // counts reports whether the answer to c's attempt may move the rate. The answer to a call's
 // first paced attempt always may. Later attempts may belong to a call that is always throttled, so
-// they count only while many new calls are throttled too. Without new calls, second attempts
-// stand in for them.
+// they count only while many new calls are throttled too.
 func (r *rule) counts(c *Call) bool {
-	return c.throttles == 0 || c.throttles == 1 && r.onlyRetries(c) || !c.singledOut && r.pressure >= overloaded
+	return c.throttles == 0 || !c.singledOut && r.pressure >= overloaded
 }
 
 // singleOut is for a call that has been throttled three times or more, although another was
 // accepted between the last two. Its throttles are its own, so what they took off the rate is put back.
-//
-// The rate is not put back when no new calls are coming. Nothing would then correct a rate that
-// is too high, at which ever more calls would be singled out and raise it further.
 func (r *rule) singleOut(c *Call) {
-	if !c.singledOut && !r.onlyRetries(c) {
+	if !c.singledOut {
 		r.raise(c.lowered)
 	}
 	c.singledOut = true
 }
 
 func (r *rule) endStreak() {
-	if r.streak > 0 {
-		r.endedStreaks++
-	}
 	r.usualStreak = max(r.streak, r.usualStreak-r.streak/5)
 	r.streak = 0
 }

@@ -33,11 +33,16 @@ func (q *Queue[T]) Join(value T) *Waiter[T] {
 func (q *Queue[T]) Rejoin(w *Waiter[T]) { w.place = q.waiters.PushFront(w) }
 
 // First returns the waiter at the front, or nil if there is none.
-func (q *Queue[T]) First() *Waiter[T] {
-	if first := q.waiters.Front(); first != nil {
-		return first.Value.(*Waiter[T])
+func (q *Queue[T]) First() *Waiter[T] { return waiterAt[T](q.waiters.Front()) }
+
+// Last returns the waiter at the back, or nil if there is none.
+func (q *Queue[T]) Last() *Waiter[T] { return waiterAt[T](q.waiters.Back()) }
+
+func waiterAt[T any](place *list.Element) *Waiter[T] {
+	if place == nil {
+		return nil
 	}
-	return nil
+	return place.Value.(*Waiter[T])
 }
 
 // All yields the waiters from the front, each in constant time. The queue must not change meanwhile.

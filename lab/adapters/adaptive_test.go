@@ -8,6 +8,12 @@ import (
 	"github.com/retryquota/retryquota/retry"
 )
 
+// deafLoop is the exception for a row whose first attempt is not admitted.
+func deafLoop(took time.Duration, events string) map[string]exception {
+	const why = "a loop over Next learns that it has no turn from Call.Context, which this server does not look at"
+	return map[string]exception{"Call": {why, &result{1, "", events, 400, took, false}}}
+}
+
 func adaptive() []scenario {
 	with := func(change func(*retry.StandardOptions)) func(*retry.StandardOptions) {
 		return func(o *retry.StandardOptions) {
@@ -21,10 +27,6 @@ func adaptive() []scenario {
 	throttleOnce := func(ctx context.Context, r *retry.Standard) {
 		call := r.Begin(ctx)
 		_ = call.Final(retry.Mark(context.DeadlineExceeded, retry.Throttle))
-	}
-	deafLoop := func(took time.Duration, events string) map[string]exception {
-		const why = "a loop over Next learns that it has no turn from Call.Context, which this server does not look at"
-		return map[string]exception{"Call": {why, &result{1, "", events, 400, took, false}}}
 	}
 	const free = "1 retrying throttle 0; 2 retrying throttle 0; 3 retrying throttle 0; "
 	return []scenario{{
@@ -56,10 +58,10 @@ func adaptive() []scenario {
 		name: "Adaptive: a first attempt waits for its turn", script: []reply{ok}, options: on, meanwhile: throttleOnce, slack: ms,
 		want: result{1, "", "1 succeeded", 401, 10 * ms, false},
 	}, {
-		name: "Adaptive: a turn after the deadline fails at once", script: []reply{ok}, options: on, meanwhile: throttleOnce,
+		name: "Adaptive: a turn after the deadline is not used", script: []reply{ok}, options: on, meanwhile: throttleOnce,
 		deadline: 9 * ms,
-		want:     result{0, "deadline", "0 abandoned deadline unsent", 400, 0, false},
-		except:   deafLoop(0, "0 abandoned deadline unsent"),
+		want:     result{0, "deadline", "0 abandoned deadline unsent", 400, 9 * ms, false},
+		except:   deafLoop(9*ms, "0 abandoned deadline unsent"),
 	}, {
 		name: "Adaptive: a call leaves the line when it is canceled", script: []reply{ok}, options: on, meanwhile: throttleOnce,
 		cancelAfter: 3 * ms,

@@ -105,7 +105,7 @@ func TestGRPCUnary(t *testing.T) {
 }
 
 func TestGRPCServerStream(t *testing.T) {
-	check(t, "gRPC", func(ctx context.Context, t *testing.T, r *retry.Standard, s *server) error {
+	check(t, "gRPC stream", func(ctx context.Context, t *testing.T, r *retry.Standard, s *server) error {
 		stream, err := grpcClient(t, r, s).Watch(ctx, new(health.HealthCheckRequest))
 		if err == nil {
 			_, err = stream.Recv()

@@ -30,7 +30,7 @@ var (
 )
 
 func scenarios() []scenario {
-	return slices.Concat(accounting(), stops(), timeouts(), holding(), adaptive())
+	return slices.Concat(accounting(), stops(), timeouts(), holding(), adaptive(), limited())
 }
 
 // accepted is the exception for a row that ends in a 4xx.
@@ -147,7 +147,10 @@ func timeouts() []scenario {
 		name: "a 400 after AttemptTimeout is still an answer", options: timeout,
 		script: []reply{{status: http.StatusBadRequest, after: 3 * second, deaf: true}},
 		want:   result{1, "fatal", "1 failed", 401, 3 * second, false},
-		except: map[string]exception{"gRPC": {why: "grpc-go drops an answer that comes after its context has ended"}},
+		except: map[string]exception{
+			"gRPC":        {why: "grpc-go drops an answer that comes after its context has ended"},
+			"gRPC stream": {why: "likewise"},
+		},
 	}}
 }
 

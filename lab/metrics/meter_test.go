@@ -112,7 +112,7 @@ func TestMeterObserverWithOpenTelemetry(t *testing.T) {
 		_, _ = call.Next(nil)
 
 		paced := retry.NewStandard(func(o *retry.StandardOptions) {
-			o.Name, o.Observe, o.Adaptive, o.MaxAttempts = "paced", observe, true, 1
+			o.Name, o.Observe, o.Adaptive, o.MaxAttempts, o.MaxInFlight = "paced", observe, true, 1, 7
 		})
 		_, _ = retry.Do(t.Context(), paced, func(context.Context) (int, error) { return 0, retry.Mark(context.DeadlineExceeded, retry.Throttle) })
 	})
@@ -166,6 +166,7 @@ func TestMeterObserverWithOpenTelemetry(t *testing.T) {
 		"retryquota.attempts name=paced":                     "1{attempt}",
 		"retryquota.stops name=paced,reason=attempts_spent":  "1{call}",
 		"retryquota.balance name=paced":                      "500{token}",
+		"retryquota.limit name=paced":                        "7{attempt}",
 		"retryquota.rate name=paced":                         "100{attempt}/s",
 	}, got); diff != "" {
 		t.Error(diff)

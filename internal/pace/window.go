@@ -1,0 +1,217 @@
+package pace
+
+import (
+	"context"
+	"errors"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/retryquota/retryquota/internal/pause"
+	"github.com/retryquota/retryquota/internal/queue"
+)
+
+// An End is how an attempt ended.
+type End int
+
+const (
+	// Unknown says nothing of a queue, as with a 503, a throttle or a cancellation.
+	Unknown End = iota
+	// Answered is an attempt that the dependency has dealt with, even if only to reject it as bad.
+	Answered
+	// TimedOut is an attempt that ended at its own timeout, or at the caller's deadline.
+	TimedOut
+)
+
+// A Window limits the attempts in flight: to Max, and beneath that to a [width] while the
+// dependency queues them until they time out.
+//
+// Call [Window.Wait] before each attempt, and [Window.Done] after it. It is safe for concurrent use.
+type Window struct {
+	// These must not change once the window is in use. Without Adaptive, it is a plain semaphore.
+	Max      int // 0 for none
+	Adaptive bool
+
+	on, listening atomic.Bool // the width's, written under mu
+
+	mu      sync.Mutex
+	held    int // slots
+	width   width
+	latency latency // of the slots that have a sentAt
+
+	paidRetries, others queue.Queue[applicant] // served in that order; see [PaidRetry]
+	newestFirstUntil    time.Time
+}
+
+// An applicant is an attempt that waits for a slot.
+type applicant struct {
+	joined time.Time
+	left   time.Duration // from joined to the call's deadline
+
+	// How the wait ended.
+	slot Slot
+	err  error
+}
+
+// Active reports whether attempts need a slot.
+func (w *Window) Active() bool { return w.Max > 0 || w.on.Load() }
+
+// Idle reports whether attempts need no slot, and the window need not hear of their successes.
+func (w *Window) Idle() bool { return w.Max == 0 && !w.listening.Load() }
+
+// Status returns the most attempts that may be in flight, or 0 for no limit, and how many wait.
+func (w *Window) Status() (limit, waiting int) {
+	if !w.Active() {
+		return 0, 0
+	}
+	w.lock()
+	defer w.unlock()
+	limit = int(math.Ceil(w.width.size))
+	if limit == 0 || w.Max > 0 && w.Max < limit {
+		limit = w.Max
+	}
+	return limit, w.waiting()
+}
+
+// Wait returns when there is room for an attempt. Its error is ctx.Err(), or else matches
+// [context.DeadlineExceeded] and says that the room came too late.
+func (w *Window) Wait(ctx context.Context, kind Kind) (Slot, error) {
+	if !w.Active() {
+		return Slot{}, nil
+	}
+	w.lock()
+	defer w.unlock()
+	if w.waiting() == 0 && !w.full() {
+		return w.take(false), nil
+	}
+	line, now := &w.others, time.Now()
+	if kind == PaidRetry {
+		line = &w.paidRetries
+	}
+	me := line.Join(applicant{joined: now, left: pause.Left(ctx, now)})
+	at := &me.Value
+	for !at.slot.Held() && at.err == nil && ctx.Err() == nil {
+		w.unlock()
+		pause.Until(ctx, me.Woken(), trialTime) // so that the width gives up even if no attempt ever ends
+		w.lock()
+	}
+	if err := ctx.Err(); err != nil {
+		line.Leave(me)
+		w.free(at.slot)
+		at.slot, at.err = Slot{}, err
+	}
+	if w.Adaptive && errors.Is(at.err, context.DeadlineExceeded) {
+		w.ranOutOfTime(at.joined)
+	}
+	return at.slot, at.err
+}
+
+// Done reports how the attempt with slot s ended, and frees and clears s. queued says that the
+// attempt timed out in a queue. The window then limits its retry, so the quota need not.
+func (w *Window) Done(s *Slot, end End) (queued bool) {
+	if !w.Adaptive {
+		end = Unknown
+	}
+	if !s.Held() && end != TimedOut && !w.listening.Load() {
+		return false
+	}
+	slot := *s
+	*s = Slot{}
+	w.lock()
+	defer w.unlock()
+	defer w.free(slot) // afterwards, since the width counts it as in flight
+	switch {
+	case end == TimedOut:
+		return w.width.timedOut(time.Now(), slot.number, slot.age()) && !slot.outlived
+	case end == Answered && slot.outlived:
+		w.width.answered(0, 0)
+	case end == Answered:
+		took := slot.age()
+		w.width.answered(slot.number, took)
+		if !slot.sentAt.IsZero() {
+			w.latency.note(took)
+		}
+	}
+	return false
+}
+
+func (w *Window) waiting() int { return w.paidRetries.Len() + w.others.Len() }
+
+func (w *Window) full() bool { return w.Max > 0 && w.held >= w.Max || w.width.full() }
+
+func (w *Window) take(waited bool) Slot {
+	w.held++
+	s := Slot{window: w, number: w.width.send()}
+	if waited || s.number > 0 {
+		s.sentAt = time.Now()
+	}
+	return s
+}
+
+func (w *Window) free(s Slot) {
+	if s.freed != nil {
+		if *s.freed {
+			return
+		}
+		*s.freed = true
+	}
+	if s.Held() {
+		w.held--
+	}
+	if s.number > 0 {
+		w.width.inFlight--
+	}
+}
+
+func (w *Window) lock() {
+	w.mu.Lock()
+	if w.width.on() || w.width.gaveUp {
+		w.width.review(time.Now(), w.waiting() > 0)
+	}
+}
+
+// unlock gives out the room that there is, and releases mu.
+func (w *Window) unlock() {
+	defer w.mu.Unlock()
+	for w.waiting() > 0 && !w.full() {
+		w.serveNext(time.Now())
+	}
+	if w.Adaptive {
+		w.on.Store(w.width.on())
+		w.listening.Store(w.width.listening())
+	}
+}
+
+// serveNext gives a slot to the waiter whose turn it is. If that has too little time left, it fails instead.
+func (w *Window) serveNext(now time.Time) {
+	line, next := &w.paidRetries, w.paidRetries.First()
+	if next == nil {
+		line, next = &w.others, w.others.First()
+		// A call without a deadline always keeps its place, or it could wait for ever. So do all calls
+		// while a new window opens, which may yet make room for them.
+		if now.Before(w.newestFirstUntil) && next.Value.left != pause.NoDeadline && now.Sub(w.width.onAt) > quietTime {
+			next = line.Last()
+		}
+	}
+	at := &next.Value
+	if w.Adaptive {
+		at.err = w.latency.tooLate(now.Sub(at.joined), at.left)
+	}
+	if at.err == nil {
+		at.slot = w.take(true)
+	}
+	line.Serve(next)
+}
+
+// ranOutOfTime notes that the line was too long for a call that joined it then. In order of arrival,
+// all would now be answered just before their deadlines. Some must fail anyway, so the newest go
+// first, for 12 times as long as that call has waited.
+//
+// That starves workers that loop, for whom the line may have been too long only once. So order of
+// arrival then gets another chance, and only a call that joins afterwards can end it.
+func (w *Window) ranOutOfTime(joined time.Time) {
+	if now := time.Now(); joined.After(w.newestFirstUntil) {
+		w.newestFirstUntil = now.Add(12 * now.Sub(joined))
+	}
+}
