@@ -24,11 +24,13 @@ func timeless(o *ratelimit.ElasticOptions) {
 type audit struct {
 	name     string
 	quota    retry.RateLimiter
-	adaptive bool
+	adaptive bool // with MaxInFlight too
+	retires  bool // the client retires connections
+	r        *retry.Standard
 
 	granted, deposited, kept atomic.Int64
 
-	calls, firstSuccesses, retries, held, paced atomic.Int64
+	calls, firstSuccesses, retries, held, paced, narrowed, retired atomic.Int64
 }
 
 // An account is one call's part of an audit.
@@ -70,14 +72,22 @@ func (a *audit) topUp(n uint) {
 }
 
 func (a *audit) retryer() *retry.Standard {
-	return retry.NewStandard(func(o *retry.StandardOptions) {
+	a.r = retry.NewStandard(func(o *retry.StandardOptions) {
 		o.RateLimiter, o.Adaptive, o.Observe = a, a.adaptive, a.observe
 		o.AttemptTimeout, o.BaseDelay, o.ThrottleBaseDelay = 100*time.Millisecond, 10*time.Millisecond, 20*time.Millisecond
 		o.MaxHold = phaseTime / 2 // so that some holds run out
+		if a.adaptive {
+			o.MaxInFlight = slots
+		}
 	})
+	return a.r
 }
 
 func (a *audit) observe(ctx context.Context, e retry.Event) {
+	if e.Outcome == retry.Retired {
+		a.retired.Add(1)
+		return
+	}
 	acc := accountOf(ctx)
 	acc.events = append(acc.events, e)
 	lost, unsure := a.losesStake(e)
@@ -89,18 +99,15 @@ func (a *audit) observe(ctx context.Context, e retry.Event) {
 	a.retries.Add(oneIf(e.Outcome == retry.Retrying))
 	a.held.Add(oneIf(e.Held > 0))
 	a.paced.Add(oneIf(e.Rate > 0))
+	a.narrowed.Add(oneIf(a.adaptive && e.Limit < slots))
 }
 
 // losesStake says whether the retry that e reports on has lost its cost, unless e leaves that open.
 func (a *audit) losesStake(e retry.Event) (lost, unsure bool) {
 	contextEnded := e.Reason == retry.Canceled || e.Reason == retry.Deadline
 	switch {
-	case e.Outcome == retry.Succeeded, e.Outcome == retry.Failed, e.Outcome == retry.Abandoned:
+	case e.Outcome == retry.Succeeded, e.Outcome == retry.Failed, e.Unsent:
 		return false, false
-	case e.Unsent && e.Reason == retry.QuotaExceeded: // the quota refused this retry after its hold, or the next
-		return false, true
-	case e.Unsent:
-		return true, false
 	case a.adaptive && e.Class == retry.Throttle:
 		return false, contextEnded
 	}
@@ -129,14 +136,23 @@ func (a *audit) finish(t *testing.T) {
 		t.Errorf("%s: %d deposits, want one for each first success and at most one for each call", a.name, n)
 	}
 	t.Log(a, "and", refusal.Available, "tokens left")
-	if a.firstSuccesses.Load() == 0 || a.retries.Load() == 0 || a.held.Load() == 0 || a.adaptive != (a.paced.Load() > 0) {
+	if a.adaptive {
+		wantSlotsFree(t, a.name, a.r)
+	}
+	if a.unexercised() {
 		t.Errorf("%s was not exercised", a.name)
 	}
 }
 
+// unexercised reports whether something that the audit is there to check has yet to happen.
+func (a *audit) unexercised() bool {
+	return a.firstSuccesses.Load() == 0 || a.retries.Load() == 0 || a.held.Load() == 0 ||
+		a.adaptive != (a.paced.Load() > 0) || a.retires != (a.retired.Load() > 0)
+}
+
 func (a *audit) String() string {
-	return fmt.Sprintf("%s: %d calls, %d first successes, %d retries, %d held, %d paced events",
-		a.name, a.calls.Load(), a.firstSuccesses.Load(), a.retries.Load(), a.held.Load(), a.paced.Load())
+	return fmt.Sprintf("%s: %d calls, %d first successes, %d retries, %d held, %d paced and %d narrowed events, %d connections retired",
+		a.name, a.calls.Load(), a.firstSuccesses.Load(), a.retries.Load(), a.held.Load(), a.paced.Load(), a.narrowed.Load(), a.retired.Load())
 }
 
 func oneIf(b bool) int64 {

@@ -116,11 +116,14 @@ func TestSoak(t *testing.T) {
 		return func(ctx context.Context) { _, _ = db.ListTables(ctx, nil) }
 	}
 	var grpcConns []*grpc.ClientConn
-	viaGRPC := func(r *retry.Standard) func(context.Context) {
+	dial := func(r *retry.Standard) health.HealthClient {
 		conn := must(grpc.NewClient(svc.grpcAddr, append(retrygrpc.DialOptions(r),
 			grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithDefaultCallOptions(retrygrpc.Repeatable()))...))
 		grpcConns = append(grpcConns, conn)
-		client := health.NewHealthClient(conn)
+		return health.NewHealthClient(conn)
+	}
+	viaGRPC := func(r *retry.Standard) func(context.Context) {
+		client := dial(r)
 		return func(ctx context.Context) {
 			if rand.IntN(2) == 0 {
 				watch(ctx, client)
@@ -146,16 +149,22 @@ func TestSoak(t *testing.T) {
 	start(viaDo(retry.NewStandard(func(o *retry.StandardOptions) { o.RateLimiter = shakyFleet })))
 	startAudited(&audit{name: "fleet", quota: fleet}, viaDo)
 	for name, client := range map[string]func(*retry.Standard) func(context.Context){"HTTP": viaHTTP, "SDK": viaSDK, "gRPC": viaGRPC} {
-		startAudited(&audit{name: name, quota: ratelimit.NewElastic(timeless)}, client)
-		startAudited(&audit{name: name + " with Adaptive", quota: ratelimit.NewElastic(timeless), adaptive: true}, client)
+		startAudited(&audit{name: name, quota: ratelimit.NewElastic(timeless), retires: name != "gRPC"}, client)
+		startAudited(&audit{name: name + " with Adaptive", quota: ratelimit.NewElastic(timeless), retires: name != "gRPC", adaptive: true}, client)
 	}
+	limited := retry.NewStandard(func(o *retry.StandardOptions) { o.MaxInFlight, o.AttemptTimeout = slots, 100*time.Millisecond })
+	start(careless(limited, svc, plain, dial(limited)))
 
 	storeFaults := []struct{ begin, end func() }{
 		{shakyRedis.Pause, shakyRedis.Resume}, {shakyMemcached.Kill, shakyMemcached.Start},
 		{shakyRedis.Kill, shakyRedis.Start}, {shakyMemcached.Pause, shakyMemcached.Resume},
 	}
 	var heaps, goroutines, conns []int64
-	for round, began := 0, time.Now(); round < 3 || time.Since(began) < *length; round++ {
+	// A slow machine needs more rounds until everything has happened.
+	needsMore := func(round int) bool {
+		return round < 3 || round < 20 && slices.ContainsFunc(audits, (*audit).unexercised)
+	}
+	for round, began := 0, time.Now(); needsMore(round) || time.Since(began) < *length; round++ {
 		steadyProxy.CutReplies.Store(1)
 		for _, a := range audits {
 			a.topUp(500)
@@ -185,6 +194,7 @@ func TestSoak(t *testing.T) {
 	for _, a := range audits {
 		a.finish(t)
 	}
+	wantSlotsFree(t, "careless callers", limited)
 	errs := []error{fleet.Close(), shakyFleet.Close(), steady.Close(), shaky.Close(), memcached.Close()}
 	for _, conn := range grpcConns {
 		errs = append(errs, conn.Close())

@@ -68,6 +68,9 @@ func Overloads() (scenarios []Scenario) {
 	}
 	withCache := func(m machine) Scenario { return service(1.2*capacity/0.8, m.fault(0).cached(0.2)) }
 	onEach("cache", "120% load, and a fifth of the answers come from a cache", withCache)
+	onEach("cache-limited", "the same with MaxInFlight 30", func(m machine) Scenario {
+		return withCache(m).withOption(func(o *retry.StandardOptions) { o.MaxInFlight = 30 / m.retryers })
+	})
 	return scenarios
 }
 
@@ -85,6 +88,7 @@ func FalseOverloads() []Scenario {
 			named("long-hangs", "the same with calls of 20 to 60 s", LostShare),
 		service(100, FailCalls(ErrUnavailable, 0.6).hanging()).withLatency(50*ms).named("hung-calls", "60% of calls always hang", LostShare),
 		service(100, down().For(5*sec).hanging()).withLatency(600*ms).named("black-hole", "a black hole of 5 s; calls of 600 ms", LostShare),
-		looping(50, 200*sec, noNews).withDeadline(5*sec).named("long-polls", "50 long polls that end at their deadline of 5 s", Successes),
+		service(100, down().Spells(3*sec, 15*sec).hanging()).withLatency(600*ms).named("black-holes", "the same for 3 s in every 15", LostShare),
+		looping(20, 30*time.Minute, noNews).withDeadline(5*sec).named("long-polls", "20 long polls that end at their deadline of 5 s, for 30 min", Successes),
 	}
 }

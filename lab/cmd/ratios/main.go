@@ -34,6 +34,7 @@ var rows = []struct{ benchmark, work string }{
 	{"Run", "`Run`, success"},
 	{"DoFailing", "`Do`, when 1% of attempts fail"},
 	{"DoNoQuota", "`Do`, success"},
+	{"MaxInFlight", "`Do`, success, with `MaxInFlight`"},
 	{"HTTP", "`retryhttp`, success"},
 	{"GRPC", "`retrygrpc`, unary success"},
 	{"GRPCLoopback", "`retrygrpc`, a whole call on loopback"},

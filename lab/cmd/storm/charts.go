@@ -44,6 +44,10 @@ var (
 		label: "calls lost so far", count: func(s storm.Sample) int { return s.Lost }, cumulative: true,
 		figure: storm.Lost, format: "%s lost in all",
 	}
+	successRate = series{
+		label: "successes a second", count: func(s storm.Sample) int { return s.Successes },
+		figure: storm.LostShare, format: "%s%% of calls lost",
+	}
 	successesSoFar = series{
 		label: "successes so far", count: func(s storm.Sample) int { return s.Successes }, cumulative: true,
 		figure: storm.AllDone, format: "done in %s s",
@@ -73,6 +77,10 @@ func standardCharts(tables []table) []chart {
 		{"changing-limits", []storm.Contender{storm.AWSAdaptive(), adaptive[len(adaptive)-1]}, []column{
 			{"A batch job; at 20 s the limit rises from 50/s to 500/s", scenarios["rising-limit"], successesSoFar, 0, 0},
 			{"A batch job; at 20 s the limit falls from 500/s to 50/s", scenarios["falling-limit"], successesSoFar, 0, 0},
+		}},
+		{"collapse", []storm.Contender{storm.AWS(), storm.FailsafeLimiter(), storm.Adaptive()}, []column{
+			{"120 calls a second into a queue that is served at 100", scenarios["load-120-queue"], successRate, 40 * second, 40 * second},
+			{"A false alarm: 5 s without answers, to calls of 600 ms", scenarios["black-hole"], successRate, 40 * second, 5 * second},
 		}},
 	}
 }

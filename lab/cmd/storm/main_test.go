@@ -40,6 +40,7 @@ func TestTables(t *testing.T) {
 		{"-fault limit -limit 100 -workers 1 -calls 10 -adaptive", "| AWS adaptive mode |"},
 		{"-fault stall -limit 100 -workers 5 -calls 5 -timeout 90ms -attempts 1", "| p50 of failures, ms | 100 | 100 | 100 | 100 |"},
 		{"slow-successes -seeds 2", "| Scenario | Figure | No quota | MaxHold 0 | retryquota |"},
+		{"-seeds 1 batch-5-queue batch-5-thrashing", "| a batch with 5 times too many workers | calls lost, % | 98 to 100 | "},
 		{"-seeds 1 low-limit", "| low-limit: 5/s, bursts of 5; 100 ms | 10; 500 | 99 | "},
 	} {
 		if got := output(t, strings.Fields(tt.args)...); !strings.Contains(got, tt.want) {

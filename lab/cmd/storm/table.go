@@ -16,8 +16,17 @@ type table struct {
 	name       string
 	scenarios  []storm.Scenario
 	contenders []storm.Contender
-	compact    bool // a row for each scenario, rather than for each of its figures
+	layout     layout
 }
+
+// A layout says what a table has a row for.
+type layout int
+
+const (
+	eachFigure layout = iota
+	eachJob           // with all its figures in one cell
+	eachWorld         // the scenarios with one description, as the range of their first figure
+)
 
 func standardTables() []table {
 	// Steady traffic piles up in the SDK's adaptive mode, which is then too slow to simulate.
@@ -25,8 +34,10 @@ func standardTables() []table {
 	return []table{
 		{name: "holding", scenarios: storm.Scenarios(), contenders: storm.Contenders()},
 		{name: "costs", scenarios: storm.Costs(), contenders: []storm.Contender{storm.NoQuota(), storm.NoHolding(), storm.Ours()}},
-		{name: "adaptive", scenarios: storm.Limits(), contenders: storm.AdaptiveContenders(), compact: true},
+		{name: "adaptive", scenarios: storm.Limits(), contenders: storm.AdaptiveContenders(), layout: eachJob},
 		{name: "false-limits", scenarios: storm.FalseLimits(), contenders: withoutSDK},
+		{name: "slow-servers", scenarios: storm.Overloads(), contenders: storm.OverloadContenders(), layout: eachWorld},
+		{name: "false-overloads", scenarios: storm.FalseOverloads(), contenders: storm.OverloadContenders()},
 	}
 }
 
@@ -73,7 +84,7 @@ func (tb table) print(t *testing.T, w io.Writer, seeds int) {
 	printRow := func(cells ...string) { fmt.Fprintf(w, "| %s |\n", strings.Join(cells, " | ")) }
 	fmt.Fprintf(w, "### %s\n\n", tb.name)
 	header := []string{"Scenario", "Figure"}
-	if tb.compact {
+	if tb.layout == eachJob {
 		header = []string{"Server", "Workers; calls", "Ideal, s"}
 		fmt.Fprintf(w, "Cells are %s.\n\n", joinFigures(tb.scenarios[0].Figures, func(f storm.Figure) string { return f.Name }))
 	}
@@ -84,7 +95,8 @@ func (tb table) print(t *testing.T, w io.Writer, seeds int) {
 	printRow(header...)
 	fmt.Fprintln(w, rule)
 
-	for _, s := range tb.scenarios {
+	means := make([][]float64, len(tb.contenders)) // of the world so far
+	for i, s := range tb.scenarios {
 		results := compete(t, s, tb.contenders, seeds)
 		printMeans := func(figures []storm.Figure, cells ...string) {
 			for _, r := range results {
@@ -92,17 +104,33 @@ func (tb table) print(t *testing.T, w io.Writer, seeds int) {
 			}
 			printRow(cells...)
 		}
-		if tb.compact {
+		switch tb.layout {
+		case eachFigure:
+			label := title(s)
+			for _, f := range s.Figures {
+				printMeans([]storm.Figure{f}, label, f.Name)
+				label = ""
+			}
+		case eachJob:
 			printMeans(s.Figures, title(s), fmt.Sprintf("%d; %s", s.Workers, storm.Calls.Format(float64(s.Calls))), fmt.Sprint(s.Ideal.Seconds()))
-			continue
-		}
-		label := title(s)
-		for _, f := range s.Figures {
-			printMeans([]storm.Figure{f}, label, f.Name)
-			label = ""
+		case eachWorld:
+			f := s.Figures[0]
+			cells := []string{s.Description, f.Name}
+			for c, r := range results {
+				means[c] = append(means[c], r.Mean(f))
+				cells = append(cells, formatRange(f, means[c]))
+			}
+			if i+1 == len(tb.scenarios) || tb.scenarios[i+1].Description != s.Description {
+				printRow(cells...)
+				clear(means)
+			}
 		}
 	}
 	fmt.Fprintln(w)
+}
+
+func formatRange(f storm.Figure, values []float64) string {
+	return strings.Join(slices.Compact([]string{f.Format(slices.Min(values)), f.Format(slices.Max(values))}), " to ")
 }
 
 func title(s storm.Scenario) string { return s.Name + ": " + s.Description }
