@@ -4,24 +4,40 @@ import (
 	"fmt"
 	"net/http"
 	"reflect"
-	"strings"
 )
+
+// rpcCodeOf returns the func that gives the name of the gRPC code in an error of type t, or nil if
+// t has no such code. grpc-go has it in GRPCStatus().Code(), and connect and etcd in Code().
+//
+// A method's name must be a constant here, or the linker keeps every method of the program.
+func rpcCodeOf(t reflect.Type) func(error) string {
+	status, hasStatus := t.MethodByName("GRPCStatus")
+	if hasStatus = hasStatus && isGetter(status) && status.Type.Out(0).Kind() == reflect.Pointer; hasStatus {
+		t = status.Type.Out(0)
+	}
+	code, ok := t.MethodByName("Code")
+	if !ok || !isGetter(code) || !code.Type.Out(0).Implements(reflect.TypeFor[fmt.Stringer]()) ||
+		!hasStatus && (code.Type.Out(0).Name() != "Code" || code.Type.Out(0).Kind() != reflect.Uint32) {
+		return nil
+	}
+	return func(err error) string {
+		holder := reflect.ValueOf(err)
+		if hasStatus {
+			if holder = status.Func.Call([]reflect.Value{holder})[0]; holder.IsNil() {
+				return ""
+			}
+		}
+		name, _ := reflect.TypeAssert[fmt.Stringer](code.Func.Call([]reflect.Value{holder})[0])
+		return name.String()
+	}
+}
+
+// isGetter reports whether m takes only its receiver, and returns one value.
+func isGetter(m reflect.Method) bool { return m.Type.NumIn() == 1 && m.Type.NumOut() == 1 }
 
 // noteRPC notes the gRPC code of err, whose shape s says that it has one.
 func (t *traits) noteRPC(err error, s *shape, above covered) {
-	holder := reflect.ValueOf(err)
-	if s.hasGRPCStatus {
-		if holder = callGetter(holder.MethodByName("GRPCStatus")); holder.Kind() != reflect.Pointer || holder.IsNil() {
-			return
-		}
-	}
-	code := callGetter(holder.MethodByName("Code"))
-	if !code.IsValid() {
-		return
-	}
-	if name, ok := reflect.TypeAssert[fmt.Stringer](code); ok {
-		t.rpc = ofRPCCode(name.String())
-	}
+	t.rpc = ofRPCCode(s.rpcCode(err))
 
 	// connect keeps the response's headers. Meta writes to an error that has none, and another
 	// goroutine may be reading that error.
@@ -30,25 +46,20 @@ func (t *traits) noteRPC(err error, s *shape, above covered) {
 	}
 }
 
-// ofRPCCode judges a gRPC code by its name, which is "NotFound" in grpc-go and "not_found" in connect.
+// ofRPCCode judges a gRPC code by its name in grpc-go or in connect.
 func ofRPCCode(name string) verdict {
-	switch strings.ToLower(strings.ReplaceAll(name, "_", "")) {
-	case "unavailable":
+	switch name {
+	case "":
+		return verdict{}
+	case "Unavailable", "unavailable":
 		return passing
-	case "canceled", "deadlineexceeded": // an ended context gives these
+	case "Canceled", "canceled", "DeadlineExceeded", "deadline_exceeded": // an ended context gives these
 		return unanswered
-	case "invalidargument", "notfound", "alreadyexists", "permissiondenied", "failedprecondition",
-		"aborted", "outofrange", "unimplemented", "unauthenticated":
+	case "InvalidArgument", "NotFound", "AlreadyExists", "PermissionDenied", "FailedPrecondition",
+		"Aborted", "OutOfRange", "Unimplemented", "Unauthenticated",
+		"invalid_argument", "not_found", "already_exists", "permission_denied", "failed_precondition",
+		"aborted", "out_of_range", "unimplemented", "unauthenticated":
 		return badRequest
 	}
 	return serverFault
-}
-
-// callGetter calls a method that takes nothing and returns one value. For any other method, it
-// returns the zero Value.
-func callGetter(method reflect.Value) reflect.Value {
-	if !method.IsValid() || method.Type().NumIn() != 0 || method.Type().NumOut() != 1 {
-		return reflect.Value{}
-	}
-	return method.Call(nil)[0]
 }

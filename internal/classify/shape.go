@@ -1,7 +1,6 @@
 package classify
 
 import (
-	"fmt"
 	"net/http"
 	"reflect"
 	"slices"
@@ -16,11 +15,10 @@ type shape struct {
 	response, status, header, wait field
 	meta                           field // connect's headers, to be read only through its method Meta
 
-	hasGRPCStatus bool // a method GRPCStatus, as in grpc-go
-	hasRPCCode    bool // a method Code that gives a gRPC code, as in connect and etcd
-	isSDKGiveUp   bool
+	isSDKGiveUp bool
 
-	driver func(error) verdict // nil unless the type is a database driver's
+	rpcCode func(error) string  // nil unless the type has a gRPC code
+	driver  func(error) verdict // nil unless the type is a database driver's
 }
 
 var shapes sync.Map // from reflect.Type to *shape, since looking up names is slow
@@ -45,7 +43,8 @@ func newShape(t reflect.Type) *shape {
 			// go-github makes these two without headers, when it knows that a limit is used up.
 			findField(t, is[*time.Duration], "RetryAfter"), findField(t, is[time.Time], "Rate", "Reset", "Time"),
 		),
-		driver: driverOf(named),
+		rpcCode: rpcCodeOf(t),
+		driver:  driverOf(named),
 
 		// These have no distinctive method or field.
 		isSDKGiveUp: strings.HasPrefix(named.PkgPath(), "github.com/aws/aws-sdk-go-v2/aws/") &&
@@ -60,13 +59,6 @@ func newShape(t reflect.Type) *shape {
 				s.response = f.Index
 			}
 		}
-	}
-
-	// A method's name must be a constant here, or the linker keeps every method of the program.
-	_, s.hasGRPCStatus = t.MethodByName("GRPCStatus")
-	if code, ok := t.MethodByName("Code"); ok && code.Type.NumOut() == 1 {
-		result := code.Type.Out(0)
-		s.hasRPCCode = result.Name() == "Code" && result.Kind() == reflect.Uint32 && result.Implements(reflect.TypeFor[fmt.Stringer]())
 	}
 	return s
 }

@@ -187,7 +187,7 @@ func (t *traits) noteAnswer(err error, above covered) {
 func (t *traits) noteShape(err error, s *shape, above covered) {
 	t.gaveUp = t.gaveUp || s.isSDKGiveUp
 	t.noteReply(err, s, above)
-	if !t.rpc.known && (s.hasGRPCStatus || s.hasRPCCode) {
+	if !t.rpc.known && s.rpcCode != nil {
 		t.noteRPC(err, s, above)
 	}
 	if !t.database.known && s.driver != nil {
