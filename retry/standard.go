@@ -29,7 +29,7 @@ type Standard struct {
 type dependency struct {
 	gate   hold.Gate
 	pacer  pace.Pacer // hears of throttles only under Adaptive
-	window pace.Window
+	window *pace.Window
 	conns  conns.Watch
 
 	// These two serve the AWS SDK's loop; see settleAttempt and leaveDelay.
@@ -42,7 +42,7 @@ func NewStandard(optFns ...func(*StandardOptions)) *Standard {
 	r := &Standard{dependency: new(dependency), opts: defaultOptions()}
 	r.opts.RateLimiter = ratelimit.NewElastic()
 	r.opts.apply(optFns)
-	r.window.Max, r.window.Adaptive = r.opts.MaxInFlight, r.opts.Adaptive
+	r.window = pace.NewWindow(r.opts.MaxInFlight, r.opts.Adaptive)
 	if r.opts.RateLimiter == nil {
 		r.opts.RateLimiter = ratelimit.NewElastic()
 	}

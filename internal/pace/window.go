@@ -24,14 +24,13 @@ const (
 	TimedOut
 )
 
-// A Window limits the attempts in flight: to Max, and beneath that to a [width] while the
-// dependency queues them until they time out.
+// A Window limits the attempts in flight: to a fixed number, and beneath that to a [width] while
+// the dependency queues them until they time out.
 //
 // Call [Window.Wait] before each attempt, and [Window.Done] after it. It is safe for concurrent use.
 type Window struct {
-	// These must not change once the window is in use. Without Adaptive, it is a plain semaphore.
-	Max      int // 0 for none
-	Adaptive bool
+	most     int // 0 for no fixed limit
+	adaptive bool
 
 	on, listening atomic.Bool // the width's, written under mu
 
@@ -44,6 +43,18 @@ type Window struct {
 	newestFirstUntil    time.Time
 }
 
+// wideOpen limits nothing, and so never changes. Sharing it keeps retryers small.
+var wideOpen Window
+
+// NewWindow returns a window with a fixed limit of most, unless that is 0. Without adaptive, it is a
+// plain semaphore.
+func NewWindow(most int, adaptive bool) *Window {
+	if most == 0 && !adaptive {
+		return &wideOpen
+	}
+	return &Window{most: most, adaptive: adaptive}
+}
+
 // An applicant is an attempt that waits for a slot.
 type applicant struct {
 	joined time.Time
@@ -54,22 +65,22 @@ type applicant struct {
 	err  error
 }
 
-// Active reports whether attempts need a slot.
-func (w *Window) Active() bool { return w.Max > 0 || w.on.Load() }
+// active reports whether attempts need a slot.
+func (w *Window) active() bool { return w.most > 0 || w.on.Load() }
 
 // Idle reports whether attempts need no slot, and the window need not hear of their successes.
-func (w *Window) Idle() bool { return w.Max == 0 && !w.listening.Load() }
+func (w *Window) Idle() bool { return w.most == 0 && !w.listening.Load() }
 
 // Status returns the most attempts that may be in flight, or 0 for no limit, and how many wait.
 func (w *Window) Status() (limit, waiting int) {
-	if !w.Active() {
+	if !w.active() {
 		return 0, 0
 	}
 	w.lock()
 	defer w.unlock()
 	limit = int(math.Ceil(w.width.size))
-	if limit == 0 || w.Max > 0 && w.Max < limit {
-		limit = w.Max
+	if limit == 0 || w.most > 0 && w.most < limit {
+		limit = w.most
 	}
 	return limit, w.waiting()
 }
@@ -77,7 +88,7 @@ func (w *Window) Status() (limit, waiting int) {
 // Wait returns when there is room for an attempt. Its error is ctx.Err(), or else matches
 // [context.DeadlineExceeded] and says that the room came too late.
 func (w *Window) Wait(ctx context.Context, kind Kind) (Slot, error) {
-	if !w.Active() {
+	if !w.active() {
 		return Slot{}, nil
 	}
 	w.lock()
@@ -101,7 +112,7 @@ func (w *Window) Wait(ctx context.Context, kind Kind) (Slot, error) {
 		w.free(at.slot)
 		at.slot, at.err = Slot{}, err
 	}
-	if w.Adaptive && errors.Is(at.err, context.DeadlineExceeded) {
+	if w.adaptive && errors.Is(at.err, context.DeadlineExceeded) {
 		w.ranOutOfTime(at.joined)
 	}
 	return at.slot, at.err
@@ -110,7 +121,7 @@ func (w *Window) Wait(ctx context.Context, kind Kind) (Slot, error) {
 // Done reports how the attempt with slot s ended, and frees and clears s. queued says that the
 // attempt timed out in a queue. The window then limits its retry, so the quota need not.
 func (w *Window) Done(s *Slot, end End) (queued bool) {
-	if !w.Adaptive {
+	if !w.adaptive {
 		end = Unknown
 	}
 	if !s.Held() && end != TimedOut && !w.listening.Load() {
@@ -138,7 +149,7 @@ func (w *Window) Done(s *Slot, end End) (queued bool) {
 
 func (w *Window) waiting() int { return w.paidRetries.Len() + w.others.Len() }
 
-func (w *Window) full() bool { return w.Max > 0 && w.held >= w.Max || w.width.full() }
+func (w *Window) full() bool { return w.most > 0 && w.held >= w.most || w.width.full() }
 
 func (w *Window) take(waited bool) Slot {
 	w.held++
@@ -177,7 +188,7 @@ func (w *Window) unlock() {
 	for w.waiting() > 0 && !w.full() {
 		w.serveNext(time.Now())
 	}
-	if w.Adaptive {
+	if w.adaptive {
 		w.on.Store(w.width.on())
 		w.listening.Store(w.width.listening())
 	}
@@ -195,7 +206,7 @@ func (w *Window) serveNext(now time.Time) {
 		}
 	}
 	at := &next.Value
-	if w.Adaptive {
+	if w.adaptive {
 		at.err = w.latency.tooLate(now.Sub(at.joined), at.left)
 	}
 	if at.err == nil {

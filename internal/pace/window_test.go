@@ -31,7 +31,7 @@ func (w *Window) timeOut(n int) (queued bool) {
 
 // narrowed returns a window that has just turned on.
 func narrowed(most int) *Window {
-	w := &Window{Max: most, Adaptive: true}
+	w := NewWindow(most, true)
 	w.timeOut(convincingRun)
 	return w
 }
@@ -67,18 +67,18 @@ func wantEmpty(t *testing.T, w *Window) {
 }
 
 func TestOnlyARunOfTimeoutsTurnsTheWindowOn(t *testing.T) {
-	w := &Window{Adaptive: true}
+	w := NewWindow(0, true)
 	w.timeOut(5)
 	w.Done(new(Slot), Answered)
 	queued := w.timeOut(5)
 	w.Done(new(Slot), Unknown)
-	if queued || w.Active() {
-		t.Errorf("after two runs of five: queued %v, active %v", queued, w.Active())
+	if queued || w.active() {
+		t.Errorf("after two runs of five: queued %v, active %v", queued, w.active())
 	}
 	if queued := w.timeOut(1); !queued || w.limit() != 4 {
 		t.Errorf("after six: queued %v, limit %d", queued, w.limit())
 	}
-	if plain := (&Window{Max: 10}); plain.timeOut(100) || plain.limit() != 10 {
+	if plain := NewWindow(10, false); plain.timeOut(100) || plain.limit() != 10 {
 		t.Errorf("without Adaptive, the limit became %d", plain.limit())
 	}
 }
@@ -145,7 +145,7 @@ func TestAttemptThatOutlivesItsSlotIsNotTakenAsQueued(t *testing.T) {
 
 func TestAttemptsUnderWayUndoAFalseAlarmUpToMax(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := &Window{Max: 20, Adaptive: true}
+		w := NewWindow(20, true)
 		slots := take(t, w, 20)
 		w.timeOut(convincingRun)
 		for i := range slots {
@@ -165,7 +165,7 @@ func TestWindowGoesOffWithoutTrouble(t *testing.T) {
 			time.Sleep(quietTime)
 			before := w.limit()
 			time.Sleep(1)
-			if before != 4 || w.limit() != most || w.Active() != (most > 0) {
+			if before != 4 || w.limit() != most || w.active() != (most > 0) {
 				t.Errorf("Max %d: the limit went from %d to %d", most, before, w.limit())
 			}
 		})
@@ -176,19 +176,19 @@ func TestWindowGivesUpUntilMostAttemptsAreAnswered(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w, start := narrowed(0), time.Now()
 		take(t, w, 5) // none of the first four ever ends
-		if took := time.Since(start); took != trialTime || w.Active() {
-			t.Fatalf("the fifth waited %v; active: %v", took, w.Active())
+		if took := time.Since(start); took != trialTime || w.active() {
+			t.Fatalf("the fifth waited %v; active: %v", took, w.active())
 		}
 		for _, answers := range []int{50, 150} {
 			for range answers {
 				w.Done(new(Slot), Answered)
 			}
-			if w.timeOut(100); w.Active() {
+			if w.timeOut(100); w.active() {
 				t.Fatalf("it turned on in the trial with %d answers", answers)
 			}
 			time.Sleep(trialTime)
 		}
-		if w.timeOut(convincingRun); !w.Active() {
+		if w.timeOut(convincingRun); !w.active() {
 			t.Error("it stayed off after a trial in which most were answered")
 		}
 	})
@@ -241,7 +241,7 @@ func TestOrderOfTheLine(t *testing.T) {
 		{"a plain semaphore does none of that", false, []time.Duration{500 * ms, 1100 * ms, long}, []int{1, 2}},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			if got := served(t, &Window{Max: 1, Adaptive: tt.adaptive}, time.Second, tt.deadlines...); !slices.Equal(got, tt.want) {
+			if got := served(t, NewWindow(1, tt.adaptive), time.Second, tt.deadlines...); !slices.Equal(got, tt.want) {
 				t.Errorf("%s: served %v, want %v", tt.why, got, tt.want)
 			}
 		})
@@ -251,7 +251,7 @@ func TestOrderOfTheLine(t *testing.T) {
 // Cancellations race with slots that are given, and with slots that are freed.
 func TestMaxHoldsAndEverySlotComesBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := &Window{Max: 8, Adaptive: true}
+		w := NewWindow(8, true)
 		var inFlight, most atomic.Int64
 		var wg sync.WaitGroup
 		for seed := range uint64(3000) {
@@ -296,7 +296,7 @@ func BenchmarkApplicants(b *testing.B) {
 	for _, n := range []int{1000, 10_000, 100_000} {
 		b.Run(fmt.Sprint("n=", n), func(b *testing.B) {
 			for b.Loop() {
-				w := &Window{Max: 1}
+				w := NewWindow(1, false)
 				first, _ := w.Wait(context.Background(), FirstAttempt)
 				var wg sync.WaitGroup
 				for range n {
