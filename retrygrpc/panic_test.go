@@ -2,6 +2,7 @@ package retrygrpc_test
 
 import (
 	"context"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -72,22 +73,24 @@ func TestPanicEndsTheCall(t *testing.T) {
 	} {
 		for attempt := 1; attempt <= 2; attempt++ {
 			synctest.Test(t, func(t *testing.T) {
-				quota, endings := ratelimit.NewTokenRateLimit(100), 0
-				opts := quick(attemptTimeout(time.Hour), func(o *retry.StandardOptions) {
+				quota, endings := ratelimit.NewTokenRateLimit(100), new(atomic.Int64)
+				r := retry.NewStandard(oneInFlight, attemptTimeout(time.Hour), func(o *retry.StandardOptions) {
 					o.RateLimiter = quota
 					o.Observe = func(_ context.Context, e retry.Event) {
 						if e.Outcome != retry.Retrying {
-							endings++
+							endings.Add(1)
 						}
 					}
 				})
-				c := inMemory(t, failing(errUnavailable), append(opts, (&trap{step, attempt}).interceptors()...)...)
+				c := inMemory(t, failing(errUnavailable), append(retrygrpc.DialOptions(r), (&trap{step, attempt}).interceptors()...)...)
 				recovered := panicOf(func() { _ = call(c, foreignContext{t.Context()}, retrygrpc.Repeatable()) })
 				synctest.Wait()
 				left := goroutinesIn("propagateCancel", "newClientStream", "retrygrpc.(*")
-				if recovered != step || quota.Remaining() != 100 || endings != 1 || left != 0 {
-					t.Errorf("%s of attempt %d: recovered %v; balance %d; %d endings; %d goroutines left", step, attempt, recovered, quota.Remaining(), endings, left)
+				if recovered != step || quota.Remaining() != 100 || endings.Load() != 1 || left != 0 {
+					t.Errorf("%s of attempt %d: recovered %v; balance %d; %d endings; %d goroutines left", step, attempt, recovered, quota.Remaining(), endings.Load(), left)
 				}
+				s := &service{handle: hang}
+				wantOneSlot(t, inMemory(t, s, retrygrpc.DialOptions(r)...), s)
 			})
 		}
 	}
