@@ -249,6 +249,26 @@ func TestCallThatIsThrottledAloneGivesTheRateBack(t *testing.T) {
 	})
 }
 
+// Of two retryers that share a limit, the one that chance has pushed down must gain on the other.
+func TestRateBelowItsMeanRisesFaster(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var rates []float64
+		for _, mean := range []float64{100, 200} {
+			p := pacedAt(100)
+			p.rule.trend.mean, p.rule.usualStreak = mean, 100
+			for range 50 {
+				var c Call
+				send(t, p, &c)
+				p.Accepted(&c)
+			}
+			rates = append(rates, p.Rate())
+		}
+		if rates[1] < 1.1*rates[0] {
+			t.Errorf("the rates rose from 100 to %v", rates)
+		}
+	})
+}
+
 func TestLetsGoWhenThrottlesStop(t *testing.T) {
 	for name, interval := range map[string]time.Duration{"busy": ms, "quiet": time.Second, "idle": time.Hour} {
 		synctest.Test(t, func(t *testing.T) {

@@ -248,6 +248,14 @@ func TestOrderOfTheLine(t *testing.T) {
 	}
 }
 
+func TestNewWindowKeepsToOrderOfArrival(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		if got := served(t, narrowed(1), time.Second, 500*ms, time.Minute, time.Minute); !slices.Equal(got, []int{1, 2}) {
+			t.Errorf("served %v", got)
+		}
+	})
+}
+
 // Cancellations race with slots that are given, and with slots that are freed.
 func TestMaxHoldsAndEverySlotComesBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
