@@ -388,6 +388,20 @@ func TestHoldsThatRunOutRaiseThePrice(t *testing.T) {
 	})
 }
 
+func TestANewRetryPaysTheRaisedPriceToo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCrowd(func(o *retry.StandardOptions) { o.MaxHold = 100 * ms })
+		time.Sleep(50 * ms)
+		c.add(t.Context(), 64, 0, nil)
+		time.Sleep(60 * ms) // it is an outage now, and the holds have 40 ms left
+		call := c.Begin(t.Context())
+		if _, _ = call.Decide(errBusy, retry.ReplaySafe); c.quota.Remaining() != crowdTokens-3*14 {
+			t.Errorf("it paid %d", crowdTokens-c.quota.Remaining())
+		}
+		c.wg.Wait()
+	})
+}
+
 func TestARetryQueuesAtThePlainPrice(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		quota := ratelimit.NewElastic(func(o *ratelimit.ElasticOptions) { o.Tokens, o.Trickle, o.MaxWait = 20, ms, time.Hour })

@@ -14,6 +14,9 @@ const (
 	// A run is forgotten after runMemory without another failure.
 	runMemory = 5 * time.Second
 
+	// probeGap is the usual time between the retries that test a dependency that is down.
+	probeGap = 200 * time.Millisecond
+
 	// The usual failure rate is a running mean of about this many first attempts.
 	meanOf = 32
 )
@@ -32,8 +35,8 @@ type evidence struct {
 	usual      float64
 	moderateAt time.Time // when usual was last at most 3/4
 
-	retryFailedAt   time.Time
-	lastRetryFailed bool
+	callFailedAt, retryFailedAt time.Time
+	lastRetryFailed             bool
 }
 
 // A run is failures with no success in between.
@@ -61,9 +64,12 @@ func (e *evidence) down(now time.Time) bool {
 	return r.calls >= 2 && r.length >= r.needed && e.census.failedAtLeast(0.5) && now.Sub(r.last) < runMemory
 }
 
+// hopeless reports whether more than that share of calls usually fail, and retries do not seem to help.
+func (e *evidence) hopeless(share float64) bool { return e.usual > share && e.lastRetryFailed }
+
 // nearlyAllFailFor recognizes an outage in which a few successes keep ending the run.
 func (e *evidence) nearlyAllFailFor(d time.Duration, now time.Time) bool {
-	return e.usual > 0.9 && e.lastRetryFailed && now.Sub(e.moderateAt) >= d && now.Sub(e.run.last) < runMemory
+	return e.hopeless(0.9) && now.Sub(e.moderateAt) >= d && now.Sub(e.run.last) < runMemory
 }
 
 // wantsSuccesses reports whether a success would tell anything new.
@@ -86,8 +92,13 @@ func (e *evidence) addFailure(t, latest Ticket, isRetry bool, now time.Time) {
 	}
 
 	if isRetry {
-		e.retryFailedAt, e.lastRetryFailed = now, true
+		e.lastRetryFailed = true
+		// A probe's failure is left out if no new calls come, since their successes will then give no turns.
+		if !e.down(now) || now.Sub(e.callFailedAt) < probeGap {
+			e.retryFailedAt = now
+		}
 	} else {
+		e.callFailedAt = now
 		if !e.down(now) {
 			e.usual += (1 - e.usual) / meanOf
 		}

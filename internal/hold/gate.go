@@ -14,8 +14,7 @@ import (
 )
 
 const (
-	// Probes are probeGap apart, or less for a call that has to fit probesBeforeDeadline.
-	probeGap             = 200 * time.Millisecond
+	// Probes come sooner than probeGap for a call that must fit this many before its deadline.
 	probesBeforeDeadline = 40
 
 	// Holds are running out if the oldest has less than lastMoment left. The price of a retry
@@ -116,7 +115,7 @@ func (g *Gate) State(maxHold time.Duration) State {
 	s.Outage = s.Down && s.Age >= maxHold || e.nearlyAllFailFor(maxHold, now)
 	// After a recovery, new retries go behind those that are still held. Not so where most calls
 	// fail anyway: each success would bring several retries, until all callers were held.
-	s.Hold = !s.Outage && (s.Down || s.Held > 0 && now.Sub(e.downAt) < maxHold && e.usual < 0.5)
+	s.Hold = !s.Outage && (s.Down || s.Held > 0 && now.Sub(e.downAt) < maxHold && !e.hopeless(0.5))
 	if s.Down && s.Held > 0 && g.held.First().Value.end.Sub(now) < lastMoment {
 		s.Price += uint(s.Held / heldPerPrice)
 	}

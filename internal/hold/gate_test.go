@@ -57,6 +57,7 @@ func TestWhenTheDependencyIsDown(t *testing.T) {
 		{"a run that is older than a hold", "FFFFFF__", true, true},
 		{"nearly all calls have begun to fail", fewSucceed + "f", false, false},
 		{"and have for as long as a hold", fewSucceed + "__f", false, true},
+		{"most is not nearly all", strings.Repeat("FFFFS", 100) + "__f", false, false},
 		{"but their retries work", fewSucceed + "__fs", false, false},
 		{"that is forgotten too", fewSucceed + "f_____", false, false},
 	} {
@@ -79,6 +80,17 @@ func TestTheLastSuccessesOfAShutdown(t *testing.T) {
 		if got := g.State(maxHold).Down; got != want {
 			t.Errorf("%s: down is %v", story, got)
 		}
+	}
+}
+
+func TestEarlierAttemptsAreNoPartOfTheCensus(t *testing.T) {
+	var g Gate
+	play(&g, strings.Repeat("F..", 10))
+	for range 20 {
+		g.Failed(0, true)
+	}
+	if g.State(maxHold).Down {
+		t.Error("most attempts since the first failure are still under way")
 	}
 }
 
@@ -106,12 +118,16 @@ func TestWhoGivesTurns(t *testing.T) {
 	}{
 		{"a first attempt gives one", "SSS", 3},
 		{"a retry gives two", "ss", 4},
-		{"unless one has failed lately", "fss", 0},
+		{"even if a probe has just failed", "fss", 4},
+		{"but not among new calls, which will give turns", "Ffss", 0},
+		{"nor if a retry has failed since the recovery", "sfs", 2},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			c := newCrowd(t.Context(), 10, 100*ms)
+			c := newCrowd(t.Context(), 1000, time.Minute)
+			time.Sleep(retryMemory + ms)
+			c.turns.Store(0)
 			play(&c.Gate, tt.story)
-			c.wg.Wait()
+			synctest.Wait()
 			if c.turns.Load() != tt.turns {
 				t.Errorf("%s: %d turns", tt.reason, c.turns.Load())
 			}
@@ -140,7 +156,8 @@ func TestNewRetriesGoBehindThoseStillHeld(t *testing.T) {
 	}{
 		{"just after a recovery", "S", true},
 		{"not when a hold's time has passed since", "S__", false},
-		{"not where most calls fail", "S" + strings.Repeat("FFS", 30), false},
+		{"not where most calls fail", "S" + strings.Repeat("FFS", 30) + "f", false},
+		{"unless their retries work", "S" + strings.Repeat("FFS", 30) + "s", true},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			c := newCrowd(t.Context(), 5000, time.Minute)
