@@ -64,12 +64,16 @@ func (e *evidence) down(now time.Time) bool {
 	return r.calls >= 2 && r.length >= r.needed && e.census.failedAtLeast(0.5) && now.Sub(r.last) < runMemory
 }
 
-// hopeless reports whether more than that share of calls usually fail, and retries do not seem to help.
-func (e *evidence) hopeless(share float64) bool { return e.usual > share && e.lastRetryFailed }
+// queueWillDrain reports whether, after a recovery, new retries should go behind those that are
+// still held. While retries fail, each success may bring several more of them, until all callers are
+// held. So they then do that only for maxHold, and not where most calls fail anyway.
+func (e *evidence) queueWillDrain(maxHold time.Duration, now time.Time) bool {
+	return !e.lastRetryFailed || e.usual <= 0.5 && now.Sub(e.downAt) < maxHold
+}
 
 // nearlyAllFailFor recognizes an outage in which a few successes keep ending the run.
 func (e *evidence) nearlyAllFailFor(d time.Duration, now time.Time) bool {
-	return e.hopeless(0.9) && now.Sub(e.moderateAt) >= d && now.Sub(e.run.last) < runMemory
+	return e.usual > 0.9 && e.lastRetryFailed && now.Sub(e.moderateAt) >= d && now.Sub(e.run.last) < runMemory
 }
 
 // wantsSuccesses reports whether a success would tell anything new.

@@ -113,9 +113,7 @@ func (g *Gate) State(maxHold time.Duration) State {
 	e := &g.evidence
 	s := State{Down: e.down(now), Age: now.Sub(e.run.began), Held: g.held.Len(), Price: 1}
 	s.Outage = s.Down && s.Age >= maxHold || e.nearlyAllFailFor(maxHold, now)
-	// After a recovery, new retries go behind those that are still held. Not so where most calls
-	// fail anyway: each success would bring several retries, until all callers were held.
-	s.Hold = !s.Outage && (s.Down || s.Held > 0 && now.Sub(e.downAt) < maxHold && !e.hopeless(0.5))
+	s.Hold = !s.Outage && (s.Down || s.Held > 0 && e.queueWillDrain(maxHold, now))
 	if s.Down && s.Held > 0 && g.held.First().Value.end.Sub(now) < lastMoment {
 		s.Price += uint(s.Held / heldPerPrice)
 	}

@@ -154,8 +154,9 @@ func TestNewRetriesGoBehindThoseStillHeld(t *testing.T) {
 		reason, story string
 		want          bool
 	}{
-		{"just after a recovery", "S", true},
-		{"not when a hold's time has passed since", "S__", false},
+		{"just after a recovery", "Sf", true},
+		{"not when a hold's time has passed since", "S__f", false},
+		{"unless retries work", "S__fs", true},
 		{"not where most calls fail", "S" + strings.Repeat("FFS", 30) + "f", false},
 		{"unless their retries work", "S" + strings.Repeat("FFS", 30) + "s", true},
 	} {
