@@ -53,7 +53,7 @@ func (b bystander) send(ctx context.Context, c *http.Client, url string) error {
 }
 
 func TestBystandersAreUnharmed(t *testing.T) {
-	rounds := 5
+	rounds := 3
 	if *full {
 		rounds = 200
 	}

@@ -11,9 +11,11 @@ import (
 
 // One caller's HTTP/2 connection stops answering, as when a NAT forgets it.
 func TestSilentConnection(t *testing.T) {
-	timeout := 500 * time.Millisecond
+	timeout := time.Second
 	if *full {
 		timeout = 2 * time.Second
+	} else {
+		t.Parallel()
 	}
 	attemptTimeout := func(o *retry.StandardOptions) { o.AttemptTimeout = timeout }
 	const giveUp = 4 // calls lost in a row

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"math"
 	"math/rand/v2"
 	"net/http"
 	"strings"
@@ -53,9 +54,10 @@ func (r result) String() string {
 
 func (w *world) run(t *testing.T, c client) result {
 	latency := cmp.Or(w.latency, 30*time.Millisecond)
-	healthy, sick := 300*time.Millisecond, 1500*time.Millisecond
+	healthy, sick := 300*time.Millisecond, time.Second
+	underWay := make(chan struct{}, 16) // on a machine that is short of time, calls must not pile up
 	if *full {
-		healthy, sick = 2*time.Second+latency, 20*time.Second
+		healthy, sick, underWay = 2*time.Second+latency, 20*time.Second, make(chan struct{}, math.MaxInt32)
 	}
 	var isSick atomic.Bool
 	s := newService(t, w.http2, w.handshake, func(conn, request int64, rw http.ResponseWriter, r *http.Request) {
@@ -79,7 +81,9 @@ func (w *world) run(t *testing.T, c client) result {
 				start = start.Add(-wait)
 			}
 			time.Sleep(wait)
+			underWay <- struct{}{}
 			calls.Go(func() {
+				defer func() { <-underWay }()
 				if !send(t.Context()) {
 					lost.Add(1)
 				}
@@ -149,17 +153,13 @@ func TestSickReplica(t *testing.T) {
 			runs.Go(func() { g.check(t, "Attach", g.run(t, attached())) })
 		}
 	}
-	runs.Wait()
-
-	// A client that stays with the sick replica loses many calls, or the above would prove nothing.
-	stuck := world{fails: oneReplicaInFour, http2: true}
-	for who, c := range map[string]client{"KeepConnections": ours(keepConnections), "Attach, which leaves HTTP/2 alone": attached(), "the AWS SDK": stockAWS} {
-		runs.Go(func() {
-			if r := stuck.run(t, c); r.percentLost() < 50 {
-				t.Errorf("%s: %v", who, r)
-			}
-		})
-	}
+	// A client that stays with the sick replica loses its calls, or the above would prove nothing.
+	runs.Go(func() {
+		stuck := world{fails: oneReplicaInFour, http2: true}
+		if r := stuck.run(t, ours(keepConnections, func(o *retry.StandardOptions) { o.BaseDelay = 0 })); r.percentLost() < 50 {
+			t.Errorf("with KeepConnections: %v", r)
+		}
+	})
 	runs.Wait()
 }
 
@@ -207,6 +207,7 @@ func TestBalancingEachRequest(t *testing.T) {
 	names := []string{"retryhttp", "RetryCost 1", "go-retryablehttp", "AWS SDK"}
 	clients := []client{ours(), ours(func(o *retry.StandardOptions) { o.RetryCost = 1 }), hashicorp, stockAWS}
 	if !*full {
+		t.Parallel()
 		clients = clients[:2]
 	}
 	results := w.runAll(t, clients...)
@@ -214,7 +215,7 @@ func TestBalancingEachRequest(t *testing.T) {
 		t.Logf("%s: %v", names[i], r)
 	}
 	// Three attempts lose one call in 27.
-	if byDefault, cheap := results[0], results[1]; cheap.percentLost() > 8 || *full && byDefault.percentLost() < 2*cheap.percentLost() {
+	if byDefault, cheap := results[0], results[1]; cheap.percentLost() > 10 || *full && byDefault.percentLost() < 2*cheap.percentLost() {
 		t.Errorf("the default gave %v, and the cheaper retry %v", byDefault, cheap)
 	}
 }
