@@ -7,10 +7,12 @@ import (
 	"net/http/httptrace"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/retryquota/retryquota/ratelimit"
 	"github.com/retryquota/retryquota/retry"
 )
 
@@ -58,11 +60,43 @@ func TestWhichFailuresRetireAConnection(t *testing.T) {
 	})
 }
 
+// About 200 connections are busy, and a quarter of them go to the sick replica. lab/replica has more such worlds.
+func TestLargePoolLeavesASickReplica(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const healthy, sick = 1000, 4000 // calls
+		start := time.Now()
+		s := newSiteInMemory(t, false, func(n int, w http.ResponseWriter, r *http.Request) {
+			if connNumber(r)%4 == 0 && time.Since(start) > healthy*time.Second/2000 {
+				w.WriteHeader(503)
+				return
+			}
+			time.Sleep(time.Duration(50+n*37%100) * time.Millisecond)
+		})
+		s.base.MaxIdleConnsPerHost = 1000
+		quota := ratelimit.NewElastic()
+		_ = quota.AddTokens(4000) // the savings of two seconds
+		s.retryer = retry.NewStandard(func(o *retry.StandardOptions) { o.RateLimiter = quota })
+		var calls sync.WaitGroup
+		var lost atomic.Int64
+		for range healthy + sick {
+			calls.Go(func() {
+				if s.get().status != 200 {
+					lost.Add(1)
+				}
+			})
+			time.Sleep(time.Second / 2000)
+		}
+		calls.Wait()
+		if lost.Load() > sick/8 {
+			t.Errorf("%d calls of %d were lost", lost.Load(), sick)
+		}
+	})
+}
+
 func TestCallLeavesAConnectionThatIsSilent(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var s *site
-		s = newSiteInMemory(t, true, func(n int, _ http.ResponseWriter, r *http.Request) {
-			if n > 1 && s.conns.Load() == 1 {
+		s := newSiteInMemory(t, true, func(n int, _ http.ResponseWriter, r *http.Request) {
+			if n > 1 && connNumber(r) == 1 {
 				<-r.Context().Done()
 			}
 		}, func(o *retry.StandardOptions) { o.AttemptTimeout = 2 * time.Second })

@@ -142,14 +142,17 @@ func unstartedSite(t *testing.T, http2 bool, h handler, optFns []func(*retry.Sta
 		}
 		h(int(s.requests.Add(1)), w, r)
 	})
-	s.config.ConnState = func(_ net.Conn, state http.ConnState) {
-		if state == http.StateNew {
-			s.conns.Add(1)
-		}
+	s.config.ConnContext = func(ctx context.Context, _ net.Conn) context.Context {
+		return context.WithValue(ctx, connKey{}, int(s.conns.Add(1)))
 	}
 	s.retryer = retry.NewStandard(append([]func(*retry.StandardOptions){noBackoff, s.watch}, optFns...)...)
 	return s
 }
+
+type connKey struct{}
+
+// connNumber returns which connection r came by, from 1.
+func connNumber(r *http.Request) int { return r.Context().Value(connKey{}).(int) }
 
 // over gives s a new client, with the same retryer.
 func (s *site) over(base http.RoundTripper, optFns ...func(*retryhttp.Options)) *site {

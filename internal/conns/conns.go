@@ -48,7 +48,6 @@ type Watch struct {
 type conn struct {
 	strikes int
 	answers int  // that were not strikes
-	fresh   bool // it was dialed under watch, and has yet to give such an answer
 	closing bool // it has been given a request with Close
 }
 
@@ -134,7 +133,7 @@ func (a Attempt) gotConn(got httptrace.GotConnInfo) {
 		if w.conns == nil || len(w.conns) >= maxConns {
 			w.conns = make(map[string]*conn)
 		}
-		c = &conn{fresh: !got.Reused}
+		c = new(conn)
 		w.conns[key] = c
 	}
 	c.closing = c.closing || a.Retires
@@ -179,10 +178,8 @@ func (a Attempt) Answered(resp *http.Response, failed bool) {
 		}
 		return
 	}
-	if c.fresh && !http2 {
-		w.budget.earn()
-	}
-	c.strikes, c.fresh = 0, false
+	w.budget.noteSuccess(c.strikes > 0)
+	c.strikes = 0
 	c.answers++
 }
 

@@ -157,21 +157,23 @@ func TestWhichRequestCarriesClose(t *testing.T) {
 }
 
 func TestBudget(t *testing.T) {
+	const flat = burst + 10*perSecond
 	for _, tt := range []struct {
 		reason      string
 		proto       int
-		pattern     []outcome // sent every 10 ms for 10 s
+		sick, other []outcome // of two connections, every 10 ms for 10 s
 		least, most int
 	}{
-		{"an outage", 1, []outcome{fails, fails}, 65, burst + 10*perSecond},
-		{"an outage over HTTP/2", 2, []outcome{fails, fails}, 12, (burst + 10*perSecond) / http2Cost},
-		{"new connections work", 1, []outcome{fails, fails, fails, works}, 990, 1000},
-		{"over HTTP/2 that earns nothing", 2, []outcome{fails, fails, fails, works}, 12, (burst + 10*perSecond) / http2Cost},
+		{"an outage", 1, []outcome{fails, fails, fails}, nil, flat - 1, flat},
+		{"an outage over HTTP/2", 2, []outcome{fails, fails, fails}, nil, flat/http2Cost - 1, flat / http2Cost},
+		{"another connection always works", 1, []outcome{fails, fails, fails}, []outcome{works, works}, 990, 1000},
+		{"over HTTP/2 that earns nothing", 2, []outcome{fails, fails, fails}, []outcome{works, works}, flat/http2Cost - 1, flat / http2Cost},
+		{"failures come and go", 1, []outcome{fails, fails, fails}, []outcome{works, works, works, fails, works}, flat - 1, flat + 2},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			p, retired := newPool(tt.proto), 0
 			for range 1000 {
-				retired += p.send(1, tt.pattern...)
+				retired += p.send(1, tt.sick...) + p.send(2, tt.other...)
 				time.Sleep(10 * time.Millisecond)
 			}
 			if retired < tt.least || retired > tt.most {

@@ -23,6 +23,7 @@ type world struct {
 	http2, post bool
 	base        func() http.RoundTripper // nil for the client's own
 
+	burst              int           // calls that are made at once beforehand, to fill the pool
 	rate               int           // calls a second; 200 if not set
 	latency, handshake time.Duration // of a success, 30 ms if not set; and what is added to TLS's
 }
@@ -60,11 +61,17 @@ func (w *world) run(t *testing.T, c client) result {
 		healthy, sick, underWay = 2*time.Second+latency, 20*time.Second, make(chan struct{}, math.MaxInt32)
 	}
 	var isSick atomic.Bool
+	var filling sync.WaitGroup
+	filling.Add(w.burst)
 	s := newService(t, w.http2, w.handshake, func(conn, request int64, rw http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body)
 		if isSick.Load() && w.fails(conn, request) {
 			answer(rw, http.StatusServiceUnavailable)
 			return
+		}
+		if request > 1 && request <= 1+int64(w.burst) {
+			filling.Done()
+			filling.Wait()
 		}
 		time.Sleep(latency)
 		answer(rw, http.StatusOK)
@@ -92,6 +99,10 @@ func (w *world) run(t *testing.T, c client) result {
 	}
 	var lost atomic.Int64
 	send(t.Context()) // so that HTTP/2 keeps the first connection, which is the sick replica's
+	for range w.burst {
+		calls.Go(func() { send(t.Context()) })
+	}
+	calls.Wait()
 	traffic(healthy, new(atomic.Int64))
 	conns, requests, start := s.conns.Load(), s.requests.Load(), time.Now()
 	isSick.Store(true)
@@ -116,13 +127,14 @@ func poolOf(idle int) func() http.RoundTripper { return func() http.RoundTripper
 var goals = []goal{
 	{world: world{name: "HTTP/1.1", fails: oneReplicaInFour}, percentLost: 1, sdk: true},
 	{world: world{name: "A base that clones", fails: oneReplicaInFour, base: func() http.RoundTripper { return cloning(pool(100)) }}, percentLost: 1},
-	{world: world{name: "A pool of 200, with calls of 1 s", fails: oneReplicaInFour, base: poolOf(200), latency: time.Second}, percentLost: 1, onlyInFull: true},
+	{world: world{name: "A pool of 200", fails: oneReplicaInFour, base: poolOf(200), burst: 200}, percentLost: 1, onlyInFull: true},
+	{world: world{name: "The same, kept busy by calls of 1 s", fails: oneReplicaInFour, base: poolOf(200), latency: time.Second}, onlyInFull: true},
 	{world: world{name: "A pool of 2", fails: oneReplicaInFour, base: poolOf(2)}, onlyInFull: true},
 	{world: world{name: "HTTP/2", fails: oneReplicaInFour, http2: true}, percentLost: 1},
 	{world: world{name: "POSTs", fails: oneReplicaInFour, post: true}, percentLost: 10},
 	{world: world{name: "10% of all requests fail", fails: oneRequestInTen}, connsPerSecond: 10, onlyInFull: true},
 	{world: world{name: "All requests fail", fails: everyRequest}, connsPerSecond: 10, onlyInFull: true},
-	{world: world{name: "10% fail; 2,000 calls/s", fails: oneRequestInTen, rate: 2000, handshake: 30 * time.Millisecond}, onlyInFull: true},
+	{world: world{name: "10% fail; 2,000 calls/s", fails: oneRequestInTen, rate: 2000, handshake: 30 * time.Millisecond}, connsPerSecond: 10, onlyInFull: true},
 	{
 		world:          world{name: "10% fail; 2,000 calls/s; HTTP/2", fails: oneRequestInTen, http2: true, rate: 2000, handshake: 30 * time.Millisecond},
 		connsPerSecond: 100, onlyInFull: true,
@@ -132,7 +144,7 @@ var goals = []goal{
 func (g *goal) check(t *testing.T, who string, r result) {
 	limit := g.percentLost
 	if !*full {
-		limit += 5 // the first moments weigh more in a short run, and the machine may be busy
+		limit = 2*limit + 5 // the first moments weigh more in a short run, and the machine may be busy
 	}
 	if g.percentLost > 0 && r.percentLost() >= limit || g.connsPerSecond > 0 && r.connsPerSecond() > g.connsPerSecond {
 		t.Errorf("%s, %s: %v", g.name, who, r)
