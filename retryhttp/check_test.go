@@ -212,6 +212,17 @@ func TestCheckThatMisbehaves(t *testing.T) {
 	})
 }
 
+func TestPanicInCheckFreesTheSlot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSiteInMemory(t, false, statuses(200), func(o *retry.StandardOptions) { o.MaxInFlight = 1 })
+		func() {
+			defer func() { _ = recover() }()
+			s.checking(func(*http.Response) error { panic("boom") }).get()
+		}()
+		s.want(s.over(s.base).get(), 200, 0, 2)
+	})
+}
+
 func TestAttemptTimeoutBoundsCheck(t *testing.T) {
 	bothProtocolsInFakeTime(t, func(t *testing.T, serve serveFunc) {
 		s := serve(func(n int, w http.ResponseWriter, r *http.Request) {

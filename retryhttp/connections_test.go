@@ -94,14 +94,46 @@ func TestLargePoolLeavesASickReplica(t *testing.T) {
 }
 
 func TestCallLeavesAConnectionThatIsSilent(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := newSiteInMemory(t, true, func(n int, _ http.ResponseWriter, r *http.Request) {
-			if n > 1 && connNumber(r) == 1 {
-				<-r.Context().Done()
+	for name, limit := range map[string]func(*site){
+		"AttemptTimeout": func(s *site) {
+			s.retryer = s.retryer.With(func(o *retry.StandardOptions) { o.AttemptTimeout = 2 * time.Second })
+		},
+		"ResponseHeaderTimeout": func(s *site) { s.base.ResponseHeaderTimeout = 2 * time.Second },
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := newSiteInMemory(t, true, func(n int, _ http.ResponseWriter, r *http.Request) {
+					if n > 1 && connNumber(r) == 1 {
+						<-r.Context().Done()
+					}
+				})
+				limit(s)
+				s.want(s.get(), 200, 0, 1)
+				s.want(s.get(), 200, 0, 4)
+			})
+		})
+	}
+}
+
+func TestRequestMadeFromAResponseInheritsNoRetirement(t *testing.T) {
+	bothProtocolsInFakeTime(t, func(t *testing.T, serve serveFunc) {
+		s := serve(statuses(503), oneAttempt)
+		s.over(roundTripFunc(func(req *http.Request) (*http.Response, error) { return s.base.RoundTrip(req.Clone(req.Context())) }))
+		req := s.request("GET", nil)
+		for range 5 {
+			resp, err := s.client.Do(req)
+			if err != nil {
+				t.Fatal(err)
 			}
-		}, func(o *retry.StandardOptions) { o.AttemptTimeout = 2 * time.Second })
-		s.want(s.get(), 200, 0, 1)
-		s.want(s.get(), 200, 0, 4)
+			_, _ = io.Copy(io.Discard, resp.Body)
+			resp.Body.Close()
+			if req = resp.Request; req.Close || httptrace.ContextClientTrace(req.Context()) != nil {
+				t.Fatalf("the response's request has Close %v, or a trace", req.Close)
+			}
+		}
+		if s.retirements() != 1 {
+			t.Errorf("%d retirements", s.retirements())
+		}
 	})
 }
 

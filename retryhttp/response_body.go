@@ -101,7 +101,7 @@ func (b *keptBody) keepRest(length int64, limit time.Duration, interrupt func())
 	switch inTime := timer.Stop(); {
 	case b.err == nil:
 		b.err = errTooLarge
-	case b.err != io.EOF && !inTime:
+	case !inTime && !errors.Is(b.err, io.EOF):
 		b.err = errTooSlow
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"net/http/httptrace"
 	"sync"
@@ -216,5 +217,6 @@ func timedOut(ctx context.Context, err error) bool {
 	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
 		return true
 	}
-	return errors.Is(context.Cause(ctx), context.DeadlineExceeded) || errors.Is(err, context.DeadlineExceeded)
+	var netErr net.Error // as from ResponseHeaderTimeout
+	return errors.Is(context.Cause(ctx), context.DeadlineExceeded) || errors.As(err, &netErr) && netErr.Timeout()
 }
