@@ -21,11 +21,11 @@ type verdict struct {
 }
 
 var (
-	passing     = verdict{true, Transient, BlamesServer}
+	passing     = verdict{true, Transient, BlamesServer} // a fault that may pass
 	conflict    = verdict{true, Conflict, BlamesRequest}
-	serverFault = verdict{true, Fatal, BlamesServer}
+	serverFault = verdict{true, Fatal, BlamesServer} // one that a retry will not mend
 	badRequest  = verdict{true, Fatal, BlamesRequest}
-	unanswered  = verdict{true, Fatal, NoAnswer}
+	unanswered  = verdict{true, Fatal, NoAnswer} // the caller's context ended
 )
 
 func (t *traits) answer() Answer {

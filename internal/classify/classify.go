@@ -1,5 +1,10 @@
 // Package classify reads an error: its class, and what else a retryer needs to know of it. The
 // rules are documented on retry.Classify.
+//
+// It works in two steps. One walk over the error's tree, in traits.go, notes all that matters.
+// Then traits.class, in this file, decides. The walk hands each error to http.go, rpc.go,
+// drivers.go and network.go, which know one source of errors each. They read the types of
+// packages that this module does not import by reflection, through shape.go.
 package classify
 
 import (

@@ -5,36 +5,28 @@ import (
 	"strings"
 )
 
-// driverOf returns the func that judges errors of the named type, or nil if that is not one of
-// the database drivers' that this package knows.
-func driverOf(named reflect.Type) func(error) verdict {
-	implements := func(methods reflect.Type) bool { return reflect.PointerTo(named).Implements(methods) }
-	switch name := named.PkgPath() + "." + named.Name(); {
-	case implements(reflect.TypeFor[sqlStateError]()): // pgx, lib/pq
-		return func(err error) verdict {
-			if e, ok := err.(sqlStateError); ok && e.SQLState() != "" {
-				return ofSQLState(e.SQLState())
-			}
-			return verdict{}
-		}
-	case implements(reflect.TypeFor[interface{ RedisError() }]()): // go-redis
-		return func(err error) verdict { return ofRedis(err.Error()) }
-	case name == "github.com/go-sql-driver/mysql.MySQLError":
-		number, state := findField(named, is[uint16], "Number"), findField(named, is[[5]byte], "SQLState")
-		return func(err error) verdict { return ofMySQL(valueOf[uint16](number, err), valueOf[[5]byte](state, err)) }
-	case name == "github.com/mattn/go-sqlite3.Error":
-		code, extended := findField(named, isInt, "Code"), findField(named, isInt, "ExtendedCode")
-		return func(err error) verdict { return ofSQLite(max(intOf(code, err), intOf(extended, err))) }
-	case name == "modernc.org/sqlite.Error" && implements(reflect.TypeFor[sqliteError]()):
-		return func(err error) verdict { return ofSQLite(err.(sqliteError).Code()) }
+// ofDriver judges err, whose type has shape s, if it is from a database driver that is known here.
+func ofDriver(err error, s *shape) verdict {
+	if e, ok := err.(interface{ SQLState() string }); ok && e.SQLState() != "" { // pgx, lib/pq
+		return ofSQLState(e.SQLState())
 	}
-	return nil
+	if _, ok := err.(interface{ RedisError() }); ok { // go-redis
+		return ofRedis(err.Error())
+	}
+	switch t := reflect.TypeOf(err); s.name {
+	case "github.com/go-sql-driver/mysql.MySQLError":
+		number, state := findField(t, is[uint16], "Number"), findField(t, is[[5]byte], "SQLState")
+		return ofMySQL(valueOf[uint16](number, err), valueOf[[5]byte](state, err))
+	case "github.com/mattn/go-sqlite3.Error":
+		code, extended := findField(t, isInt, "Code"), findField(t, isInt, "ExtendedCode")
+		return ofSQLite(max(intOf(code, err), intOf(extended, err)))
+	case "modernc.org/sqlite.Error":
+		if e, ok := err.(interface{ Code() int }); ok {
+			return ofSQLite(e.Code())
+		}
+	}
+	return verdict{}
 }
-
-type (
-	sqlStateError interface{ SQLState() string }
-	sqliteError   interface{ Code() int }
-)
 
 // ofSQLState goes by PostgreSQL's table of error codes.
 func ofSQLState(state string) verdict {

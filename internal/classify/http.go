@@ -3,7 +3,6 @@ package classify
 import (
 	"cmp"
 	"net/http"
-	"strconv"
 	"strings"
 	"time"
 
@@ -67,14 +66,18 @@ func NoteStop(resp *http.Response) {
 
 // A reply is what an error holds of an HTTP response.
 type reply struct {
-	status        int
-	header        http.Header
-	requestHeader http.Header
+	status   int  // 0 if there is none
+	declared bool // by the method HTTPStatusCode, which is taken at its word
+	header   http.Header
+	wait     time.Duration // from one of the error's own fields
+	retried  bool          // the client's own loop has had its turn
 }
 
-// replyIn reads err, whose type has shape s. The status is 0 if err has none.
+// replyIn reads err, whose type has shape s.
 func replyIn(err error, s *shape) (r reply) {
 	switch e := err.(type) {
+	case statusError:
+		r.status, r.declared = e.HTTPStatusCode(), true
 	case interface{ StatusCode() int }:
 		r.status = e.StatusCode()
 	case interface{ HTTPCode() int }:
@@ -82,62 +85,39 @@ func replyIn(err error, s *shape) (r reply) {
 	default:
 		r.status = intOf(s.status, err)
 	}
+	r.header = valueOf[http.Header](s.header, err)
 	if resp := valueOf[*http.Response](s.response, err); resp != nil { //nolint:bodyclose // it belongs to the error
 		r.status, r.header = cmp.Or(r.status, resp.StatusCode), resp.Header
-		if resp.Request != nil {
-			r.requestHeader = resp.Request.Header
+		if resp.Request != nil { // the SDKs of OpenAI and Anthropic count their retries
+			r.retried = cmp.Or(first(resp.Request.Header, "X-Stainless-Retry-Count"), "0") != "0"
 		}
-	} else {
-		r.header = valueOf[http.Header](s.header, err)
 	}
-	if r.status < 400 || r.status > 599 { // no status at all, or the success before a failed read
-		r.status = 0
+	if !r.declared && (r.status < 400 || r.status > 599) { // no status at all, or the success before a failed read
+		return reply{}
+	}
+	if wait := valueOf[*time.Duration](s.retryAfter, err); wait != nil {
+		r.wait = *wait
+	} else if reset := valueOf[time.Time](s.reset, err); !reset.IsZero() {
+		r.wait = time.Until(reset)
+	} else if seconds := intOf(s.retryAfterSeconds, err); seconds > 0 {
+		r.wait = time.Duration(seconds) * time.Second
 	}
 	return r
-}
-
-// isFinal reports whether the server said not to retry, or a layer beneath has dealt with retries:
-// retryhttp, or the SDK of OpenAI or Anthropic.
-func (r reply) isFinal() bool {
-	if count := first(r.requestHeader, "X-Stainless-Retry-Count"); count != "" {
-		if retries, _ := strconv.Atoi(count); retries > 0 {
-			return true
-		}
-	}
-	return r.header[stoppedKey] != nil || ShouldRetrySays(r.header, "false")
-}
-
-// waitIn returns the wait in one of err's own fields, or 0.
-func waitIn(err error, s *shape) time.Duration {
-	if s.wait == nil {
-		return 0
-	}
-	if wait := valueOf[*time.Duration](s.wait, err); wait != nil {
-		return *wait
-	}
-	if reset := valueOf[time.Time](s.wait, err); !reset.IsZero() {
-		return time.Until(reset)
-	}
-	return time.Duration(intOf(s.wait, err)) * time.Second
 }
 
 // noteReply notes the HTTP response that err holds, if any.
 func (t *traits) noteReply(err error, s *shape, above covered) {
 	r := replyIn(err, s)
-	e, declared := err.(statusError)
-	if declared {
-		r.status = e.HTTPStatusCode()
-	}
 	if r.status == 0 {
 		return
 	}
-	class, wait := OfResponse(r.status, r.header), waitIn(err, s)
-	if r.status == http.StatusForbidden && wait > 0 {
+	class := OfResponse(r.status, r.header)
+	if r.status == http.StatusForbidden && r.wait > 0 {
 		class = Throttle
 	}
-	t.noteHeaders(r, class, wait, above)
+	t.noteHeaders(r, class, above)
 
-	if above.byConnection && !declared {
+	if above.byConnection && !r.declared {
 		// The request got no response, so this is another server's, such as a token endpoint's.
 		t.network.broke = t.network.broke || class != Fatal
 		t.network.hopeless = t.network.hopeless || class == Fatal
@@ -146,16 +126,16 @@ func (t *traits) noteReply(err error, s *shape, above covered) {
 	}
 }
 
-// noteHeaders notes what goes with an answer of the given class: whether it is final, and its wait,
-// which is otherWait if the headers name none.
-func (t *traits) noteHeaders(r reply, class Class, otherWait time.Duration, above covered) {
-	t.gaveUp = t.gaveUp || class != Fatal && r.isFinal()
-	if !t.wantsHint || above.byHint {
-		return
+// noteHeaders notes the wait of a reply of the given class, and whether the reply is final: a layer
+// beneath has dealt with retries, or the server said not to retry.
+func (t *traits) noteHeaders(r reply, class Class, above covered) {
+	if class != Fatal && (r.retried || r.header[stoppedKey] != nil || ShouldRetrySays(r.header, "false")) {
+		t.gaveUp = true
 	}
-	wait, named := retryafter.Read(r.header)
-	if !named {
-		wait = otherWait
+	if t.wantsHint && !above.byHint {
+		if wait, named := retryafter.Read(r.header); named {
+			r.wait = wait
+		}
+		t.hint = max(t.hint, r.wait)
 	}
-	t.hint = max(t.hint, wait)
 }

@@ -42,7 +42,7 @@ func (t *traits) noteRPC(err error, s *shape, above covered) {
 	// connect keeps the response's headers. Meta writes to an error that has none, and another
 	// goroutine may be reading that error.
 	if e, ok := err.(interface{ Meta() http.Header }); ok && s.meta.in(err).IsValid() && !s.meta.in(err).IsNil() {
-		t.noteHeaders(reply{header: e.Meta()}, t.rpc.class, 0, above)
+		t.noteHeaders(reply{header: e.Meta()}, t.rpc.class, above)
 	}
 }
 

@@ -3,8 +3,6 @@ package classify
 import (
 	"net/http"
 	"reflect"
-	"slices"
-	"strings"
 	"sync"
 	"time"
 )
@@ -12,13 +10,14 @@ import (
 // A shape says where one type of error keeps what a retryer wants to know. It lets this module read
 // the errors of packages that it does not import.
 type shape struct {
-	response, status, header, wait field
-	meta                           field // connect's headers, to be read only through its method Meta
+	name string // with its package's path, for the types that have nothing else to be known by
 
-	isSDKGiveUp bool
+	response, status, header field
+	meta                     field // connect's headers, to be read only through its method Meta
+	retryAfter, reset        field // go-github's waits, for the errors that it makes without asking the server
+	retryAfterSeconds        field // Kubernetes' wait
 
-	rpcCode func(error) string  // nil unless the type has a gRPC code
-	driver  func(error) verdict // nil unless the type is a database driver's
+	rpcCode func(error) string // nil unless the type has a gRPC code
 }
 
 var shapes sync.Map // from reflect.Type to *shape, since looking up names is slow
@@ -35,23 +34,20 @@ func shapeOf(err error) *shape {
 func newShape(t reflect.Type) *shape {
 	named := indirect(t)
 	s := &shape{
-		status: firstOf(findField(t, isInt, "StatusCode"), findField(t, isInt, "ErrStatus", "Code")),
-		header: findField(t, is[http.Header], "Header"),
-		meta:   findField(t, is[http.Header], "meta"),
-		wait: firstOf(
-			findField(t, isInt, "ErrStatus", "Details", "RetryAfterSeconds"),
-			// go-github makes these two without headers, when it knows that a limit is used up.
-			findField(t, is[*time.Duration], "RetryAfter"), findField(t, is[time.Time], "Rate", "Reset", "Time"),
-		),
-		rpcCode: rpcCodeOf(t),
-		driver:  driverOf(named),
-
-		// These have no distinctive method or field.
-		isSDKGiveUp: strings.HasPrefix(named.PkgPath(), "github.com/aws/aws-sdk-go-v2/aws/") &&
-			(named.Name() == "MaxAttemptsError" || named.Name() == "QuotaExceededError"),
+		name:              named.PkgPath() + "." + named.Name(),
+		status:            findField(t, isInt, "StatusCode"),
+		header:            findField(t, is[http.Header], "Header"),
+		meta:              findField(t, is[http.Header], "meta"),
+		retryAfter:        findField(t, is[*time.Duration], "RetryAfter"),
+		reset:             findField(t, is[time.Time], "Rate", "Reset", "Time"),
+		retryAfterSeconds: findField(t, isInt, "ErrStatus", "Details", "RetryAfterSeconds"),
+		rpcCode:           rpcCodeOf(t),
 	}
-	if s.status == nil && s.header != nil { // alone, a Code could be anything
-		s.status = findField(t, isInt, "Code")
+	if s.status == nil {
+		s.status = findField(t, isInt, "ErrStatus", "Code") // Kubernetes
+	}
+	if s.status == nil && s.header != nil {
+		s.status = findField(t, isInt, "Code") // googleapi; alone, a Code could be anything
 	}
 	if named.Kind() == reflect.Struct {
 		for _, f := range reflect.VisibleFields(named) {
@@ -127,13 +123,10 @@ func indirect(t reflect.Type) reflect.Type {
 func is[T any](t reflect.Type) bool { return t == reflect.TypeFor[T]() }
 func isInt(t reflect.Type) bool     { return reflect.Zero(t).CanInt() }
 
-// firstOf returns the first of fields that exists.
-func firstOf(fields ...field) field {
-	if i := slices.IndexFunc(fields, func(f field) bool { return f != nil }); i >= 0 {
-		return fields[i]
-	}
-	return nil
-}
-
 // IsSDKGiveUp reports whether err itself is one of the AWS SDK's errors for giving up.
-func IsSDKGiveUp(err error) bool { return err != nil && shapeOf(err).isSDKGiveUp }
+func IsSDKGiveUp(err error) bool { return err != nil && shapeOf(err).isSDKGiveUp() }
+
+func (s *shape) isSDKGiveUp() bool {
+	const aws = "github.com/aws/aws-sdk-go-v2/aws/"
+	return s.name == aws+"retry.MaxAttemptsError" || s.name == aws+"ratelimit.QuotaExceededError"
+}

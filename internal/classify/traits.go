@@ -169,29 +169,25 @@ func (t *traits) noteAnswer(err error, above covered) {
 		t.code = e
 	}
 	api, isAPI := err.(smithy.APIError)
-	if _, isResponse := err.(smithyResponseError); !isAPI && !isResponse {
-		t.noteShape(err, shapeOf(err), above)
+	if _, isResponse := err.(smithyResponseError); isAPI || isResponse {
+		// The AWS SDK's errors say everything by their methods.
+		if t.api == nil {
+			t.api = api
+		}
+		if e, ok := err.(statusError); ok && t.status == 0 {
+			t.status = e.HTTPStatusCode()
+			t.statusClass = OfStatus(t.status)
+		}
 		return
 	}
-	// The AWS SDK's errors say everything by their methods.
-	if t.api == nil {
-		t.api = api
-	}
-	if e, ok := err.(statusError); ok && t.status == 0 {
-		t.status = e.HTTPStatusCode()
-		t.statusClass = OfStatus(t.status)
-	}
-}
-
-// noteShape notes what err, whose type has shape s, holds of a service's answer.
-func (t *traits) noteShape(err error, s *shape, above covered) {
-	t.gaveUp = t.gaveUp || s.isSDKGiveUp
+	s := shapeOf(err)
+	t.gaveUp = t.gaveUp || s.isSDKGiveUp()
 	t.noteReply(err, s, above)
 	if !t.rpc.known && s.rpcCode != nil {
 		t.noteRPC(err, s, above)
 	}
-	if !t.database.known && s.driver != nil {
-		t.database = s.driver(err)
+	if !t.database.known {
+		t.database = ofDriver(err, s)
 	}
 }
 
