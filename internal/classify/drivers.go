@@ -33,7 +33,7 @@ func ofSQLState(state string) verdict {
 	switch state {
 	case "40001", "40P01": // a serialization failure, a deadlock
 		return conflict
-	case "53300", "57P01", "57P02", "57P03": // too many connections; shutting down, crashed, starting up
+	case "53300", "57P01", "57P02", "57P03", "57P05": // too many connections; shutting down, crashed, starting up, idle too long
 		return passing
 	case "40003": // the server does not know whether the statement completed
 		return serverFault

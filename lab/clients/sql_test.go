@@ -112,6 +112,7 @@ func TestPostgreSQL(t *testing.T) {
 			testRefusedCommit(t, d, driver, "INSERT INTO deferred VALUES (1), (1)")
 			testRefusedCommit(t, d, driver, "SELECT 1/0")
 			testSlowStatement(t, d, driver, "SELECT pg_sleep(60)")
+			testIdleSession(t, d, driver)
 		})
 	}
 	t.Run("the recipe", func(t *testing.T) { testDatabaseRecipe(t, d) })
@@ -283,6 +284,23 @@ func testSlowStatement(t *testing.T, d database, driver, statement string) {
 	})
 	if err != nil || attempts < 2 || balance() != 1 {
 		t.Errorf("%s: %v after %d attempts", statement, err, attempts)
+	}
+}
+
+// testIdleSession lets PostgreSQL close the pool's connection, sooner than the pool would check it.
+func testIdleSession(t *testing.T, d database, driver string) {
+	increment, balance := d.newAccount(t)
+	p := openPool(t, driver, d.dsn(d.addr))
+	check(t, p.transact(t.Context(), retry.NewStandard(), func(exec execFunc) error {
+		return errors.Join(exec("SET application_name = 'idler'"), exec("SET idle_session_timeout = 1"))
+	}))
+	testserver.Eventually(t, "the session to end", func() bool {
+		var sessions int
+		check(t, d.QueryRowContext(t.Context(), "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'idler'").Scan(&sessions))
+		return sessions == 0
+	})
+	if err := p.transact(t.Context(), retry.NewStandard(fast), func(exec execFunc) error { return exec(increment) }); err != nil || balance() != 1 {
+		t.Errorf("after an idle session: %v", err)
 	}
 }
 
