@@ -100,7 +100,8 @@ func replyIn(err error, s *shape) (r reply) {
 	} else if reset := valueOf[time.Time](s.reset, err); !reset.IsZero() {
 		r.wait = time.Until(reset)
 	} else if seconds := intOf(s.retryAfterSeconds, err); seconds > 0 {
-		r.wait = time.Duration(seconds) * time.Second
+		// client-go obeys a wait ten times before it returns the error, and typed clients cannot stop it.
+		r.wait, r.retried = time.Duration(seconds)*time.Second, true
 	}
 	return r
 }
