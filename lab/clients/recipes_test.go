@@ -91,8 +91,11 @@ func poll(ctx context.Context, patient *retry.Standard, isDone func(context.Cont
 func reconnect(ctx context.Context, patient *retry.Standard, subscribe func(context.Context) (int, error)) error {
 	err := retry.Run(ctx, patient, func(ctx context.Context) error {
 		received, err := subscribe(ctx) // returns when the connection breaks
-		if received > 0 {
+		switch {
+		case received > 0:
 			return retry.Progress(err)
+		case errors.Is(err, io.EOF): // closed before the first message
+			return retry.Mark(err, retry.Transient)
 		}
 		return err
 	})
@@ -155,6 +158,25 @@ func TestASubscriptionThatWorkedReconnectsSoon(t *testing.T) {
 			t.Errorf("%v after %d sessions and %v", err, sessions, took)
 		}
 	})
+}
+
+// go-redis reports a closed connection as io.EOF, which alone is Fatal.
+func TestAQuietSubscriptionReconnects(t *testing.T) {
+	client, sessions := redisClient(t, testserver.Redis(t, "redis-server")), 0
+	err := reconnect(t.Context(), newPatientRetryer().With(fast), func(ctx context.Context) (int, error) {
+		if sessions++; sessions > 1 {
+			return 0, nil
+		}
+		subscription := client.Subscribe(ctx, "news")
+		defer func() { _ = subscription.Close() }()
+		_, err := subscription.Receive(ctx)
+		check(t, errors.Join(err, client.ClientKillByFilter(ctx, "TYPE", "pubsub").Err()))
+		_, err = subscription.ReceiveMessage(ctx)
+		return 0, err
+	})
+	if err != nil || sessions != 2 {
+		t.Errorf("%v after %d sessions", err, sessions)
+	}
 }
 
 func TestClassifyRecipe(t *testing.T) {
