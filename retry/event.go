@@ -60,7 +60,8 @@ type Event struct {
 	Unsent bool
 
 	// Cost is the price of a retry: charged when Retrying, refused when Stopped by
-	// the quota, and otherwise refunded. A retry that is held pays when it goes.
+	// the quota, and otherwise refunded. A retry that is held pays when it goes, and
+	// in an outage may then pay more.
 	Cost uint
 
 	// Balance is what the quota holds afterwards, if HasBalance.

@@ -426,6 +426,27 @@ func TestARetryThatHasQueuedIsNotHeld(t *testing.T) {
 	})
 }
 
+func TestAttemptsThatShowNothingDoNotHideARestart(t *testing.T) {
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	for name, leave := range map[string]func(*retry.Call){
+		"abandoned": (*retry.Call).Abandon,
+		"an inner loop's stop": func(c *retry.Call) {
+			_ = c.Final(retry.Run(ended, retry.NewStandard(), nil))
+		},
+	} {
+		r := retry.NewStandard()
+		once(r, errBusy)
+		for range 100 {
+			call := r.Begin(t.Context())
+			leave(&call)
+		}
+		if takeDown(r); !r.Status().Down {
+			t.Errorf("%s: the dependency is not down", name)
+		}
+	}
+}
+
 func TestStatusOfARestart(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newCrowd()

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/retryquota/retryquota/internal/classify"
+	"github.com/retryquota/retryquota/internal/hold"
 	"github.com/retryquota/retryquota/internal/pause"
 )
 
@@ -61,6 +62,19 @@ func (res *result) health() health {
 
 // retriesFree reports whether a retry after res needs nothing from the quota.
 func (res *result) retriesFree() bool { return res.queued || res.health() == healthy }
+
+// verdict is what res shows the gate.
+func (res *result) verdict() hold.Verdict {
+	switch health := res.health(); {
+	case health == unhealthy && res.class() != Fatal:
+		return hold.Failed
+	case health == unhealthy, res.waived, res.local:
+		return hold.Void
+	case health == unknown:
+		return hold.Unclear
+	}
+	return hold.Up
+}
 
 // price returns the cost of a retry after res.
 func (o *StandardOptions) price(res *result) uint {

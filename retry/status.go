@@ -3,7 +3,8 @@ package retry
 // A Status is what a retryer knows of its dependency at one moment.
 type Status struct {
 	// Down says that the latest attempts have failed too often for chance. It ends with a success,
-	// or after 5 s without a failure. Under the AWS SDK it needs [Standard.Attach].
+	// or after 5 s without a failure. Throttles are failures, except under Adaptive. An attempt that
+	// the caller's own deadline ends is none, so set AttemptTimeout to see a dependency that hangs. Under the AWS SDK it needs [Standard.Attach].
 	Down bool
 
 	Held    int     // retries that wait for the dependency to come back

@@ -1,6 +1,7 @@
 package hold
 
 import (
+	"cmp"
 	"math"
 	"time"
 )
@@ -43,20 +44,37 @@ type evidence struct {
 type run struct {
 	length, needed int
 	calls          int // the first attempts among them
-	began, last    time.Time
+	last           time.Time
+	downSince      time.Time // zero until it has shown the dependency to be down
+}
+
+// age returns for how long the run has shown the dependency to be down.
+func (r *run) age(now time.Time) time.Duration {
+	if r.downSince.IsZero() {
+		return 0
+	}
+	return now.Sub(r.downSince)
 }
 
 // A census follows the attempts that begin after a failure, until one of them succeeds. Failures
 // often come back sooner than successes, so a run proves little while most of them are under way.
 type census struct {
 	open         bool
-	after, until Ticket // it covers the tickets above after, up to the latest that has failed
-	failed       uint64
+	after, until Ticket // it covers the tickets above after, up to the latest that has ended
+	failed, void uint64
+}
+
+// add counts attempt t in tally, unless it began before the census did.
+func (c *census) add(t Ticket, tally *uint64) {
+	if t > c.after {
+		*tally++
+		c.until = max(c.until, t)
+	}
 }
 
 // failedAtLeast reports whether that share of the attempts in the census have failed.
 func (c *census) failedAtLeast(share float64) bool {
-	return float64(c.failed) >= share*float64(c.until-c.after)
+	return float64(c.failed) >= share*float64(uint64(c.until-c.after)-c.void)
 }
 
 func (e *evidence) down(now time.Time) bool {
@@ -71,9 +89,16 @@ func (e *evidence) queueWillDrain(maxHold time.Duration, now time.Time) bool {
 	return !e.lastRetryFailed || e.usual <= 0.5 && now.Sub(e.downAt) < maxHold
 }
 
-// nearlyAllFailFor recognizes an outage in which a few successes keep ending the run.
-func (e *evidence) nearlyAllFailFor(d time.Duration, now time.Time) bool {
-	return e.usual > 0.9 && e.lastRetryFailed && now.Sub(e.moderateAt) >= d && now.Sub(e.run.last) < runMemory
+// age returns for how long the dependency has been down. An outage in which a few successes keep
+// ending the run counts from when nearly all calls began to fail.
+func (e *evidence) age(now time.Time) (age time.Duration, failing bool) {
+	if e.down(now) {
+		age, failing = e.run.age(now), true
+	}
+	if e.usual > 0.9 && e.lastRetryFailed && now.Sub(e.run.last) < runMemory {
+		age, failing = max(age, now.Sub(e.moderateAt)), true
+	}
+	return age, failing
 }
 
 // wantsSuccesses reports whether a success would tell anything new.
@@ -83,13 +108,12 @@ func (e *evidence) wantsSuccesses() bool { return e.census.open || e.usual > 0.0
 func (e *evidence) addFailure(t, latest Ticket, isRetry bool, now time.Time) {
 	if e.run.length == 0 || now.Sub(e.run.last) >= runMemory {
 		needed := math.Ceil(math.Log(longOdds) / math.Log(min(e.usual, 0.999)))
-		e.run = run{needed: max(int(needed), shortestRun), began: now}
+		e.run = run{needed: max(int(needed), shortestRun)}
 	}
 	if c := &e.census; !c.open {
 		*c = census{open: true, after: latest, until: latest}
-	} else if t > c.after {
-		c.failed++
-		c.until = max(c.until, t)
+	} else {
+		c.add(t, &c.failed)
 	}
 	if e.usual <= 0.75 {
 		e.moderateAt = now
@@ -113,7 +137,7 @@ func (e *evidence) addFailure(t, latest Ticket, isRetry bool, now time.Time) {
 	}
 	e.run.last = now
 	if e.down(now) {
-		e.downAt = now
+		e.downAt, e.run.downSince = now, cmp.Or(e.run.downSince, now)
 	}
 }
 
@@ -126,7 +150,7 @@ func (e *evidence) addSuccess(t Ticket, isRetry bool) (counts bool) {
 	} else if c.open && c.failed >= shortestRun && c.failedAtLeast(0.9) {
 		return false
 	}
-	e.run.length = 0
+	e.run = run{last: e.run.last}
 	if isRetry {
 		e.lastRetryFailed = false
 	} else {

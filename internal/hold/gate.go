@@ -64,30 +64,42 @@ func (g *Gate) Begin() Ticket {
 	return Ticket(g.tickets.Add(1))
 }
 
-// Failed notes an attempt that found the dependency unhealthy.
-func (g *Gate) Failed(t Ticket, isRetry bool) {
-	now := time.Now()
-	g.mu.Lock()
-	defer g.unlock()
-	g.evidence.addFailure(t, Ticket(g.tickets.Load()), isRetry, now)
-	g.probes = 0
-}
+// A Verdict is what an attempt has shown of the dependency.
+type Verdict int
 
-// Succeeded notes an attempt that found the dependency up.
-func (g *Gate) Succeeded(t Ticket, isRetry bool) {
-	if g.troubled.Load() {
-		g.succeeded(t, isRetry)
+const (
+	// Void is for an attempt that shows nothing, as when its caller has left.
+	Void Verdict = iota
+	// Up is for any answer of a dependency that works.
+	Up
+	// Unclear is for an unknown error. That may be an answer, such as redis.Nil, of which a poller
+	// sees little else. It may also come from the caller's own code, so only a retry's can
+	// show that a dependency is back.
+	Unclear
+	// Failed is for an attempt that found the dependency unhealthy.
+	Failed
+)
+
+// End notes how attempt t ended. Call it at most once for each Begin.
+func (g *Gate) End(t Ticket, isRetry bool, v Verdict) {
+	if v == Failed || g.troubled.Load() {
+		g.end(t, isRetry, v)
 	}
 }
 
-func (g *Gate) succeeded(t Ticket, isRetry bool) {
+func (g *Gate) end(t Ticket, isRetry bool, v Verdict) {
 	g.mu.Lock()
 	defer g.unlock()
-	switch {
-	case !g.evidence.addSuccess(t, isRetry):
+	switch e := &g.evidence; {
+	case v == Failed:
+		e.addFailure(t, Ticket(g.tickets.Load()), isRetry, time.Now())
+		g.probes = 0
+	case v == Void, v == Unclear && !isRetry && e.down(time.Now()):
+		e.census.add(t, &e.census.void)
+	case !e.addSuccess(t, isRetry):
 	case !isRetry:
 		g.giveTurns(1)
-	case time.Since(g.evidence.retryFailedAt) > retryMemory:
+	case time.Since(e.retryFailedAt) > retryMemory:
 		g.giveTurns(2)
 	}
 }
@@ -95,7 +107,7 @@ func (g *Gate) succeeded(t Ticket, isRetry bool) {
 // A State is what a [Gate] knows at one moment.
 type State struct {
 	Down   bool
-	Age    time.Duration // of the run of failures, if Down
+	Age    time.Duration // of the trouble; 0 if there is none
 	Outage bool          // it has lasted for longer than calls are held
 	Hold   bool          // a retry should wait for a turn
 	Held   int
@@ -111,8 +123,8 @@ func (g *Gate) State(maxHold time.Duration) State {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	e := &g.evidence
-	s := State{Down: e.down(now), Age: now.Sub(e.run.began), Held: g.held.Len(), Price: 1}
-	s.Outage = s.Down && s.Age >= maxHold || e.nearlyAllFailFor(maxHold, now)
+	age, failing := e.age(now)
+	s := State{Down: e.down(now), Age: age, Outage: failing && age >= maxHold, Held: g.held.Len(), Price: 1}
 	s.Hold = !s.Outage && (s.Down || s.Held > 0 && e.queueWillDrain(maxHold, now))
 	if s.Down && s.Held > 0 && g.held.First().Value.end.Sub(now) < lastMoment {
 		s.Price += uint(s.Held / heldPerPrice)
@@ -170,10 +182,8 @@ func (g *Gate) unlock() {
 		g.stopTimer()
 		g.probes = 0
 	case g.timer == nil:
-		gap := first.Value.probeGap
-		if run := g.evidence.run; run.length > 0 {
-			gap = max(gap, time.Since(run.began)/8) // or the probes of a long hold would drain the quota
-		}
+		// Probes slow down, or those of a long hold would drain the quota.
+		gap := max(first.Value.probeGap, g.evidence.run.age(time.Now())/8)
 		g.timer = time.AfterFunc(gap, g.probe)
 	}
 	g.troubled.Store(g.held.Len() > 0 || g.evidence.wantsSuccesses())

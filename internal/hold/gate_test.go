@@ -15,16 +15,20 @@ const (
 	maxHold = 2 * time.Second
 )
 
-// play tells g of one attempt after another. F and S are a first attempt that fails and
-// succeeds, and f and s are a retry. A dot is an attempt that stays under way, and an underscore is a
-// second.
+// play tells g of one attempt after another. F, S, U and V are a first attempt that fails, succeeds,
+// is unclear and is void; in lower case they are a retry. A dot is an attempt that stays under way,
+// and an underscore is a second.
 func play(g *Gate, story string) {
 	for _, c := range story {
 		switch isRetry := c >= 'a'; c {
 		case 'F', 'f':
-			g.Failed(g.Begin(), isRetry)
+			g.End(g.Begin(), isRetry, Failed)
 		case 'S', 's':
-			g.Succeeded(g.Begin(), isRetry)
+			g.End(g.Begin(), isRetry, Up)
+		case 'U', 'u':
+			g.End(g.Begin(), isRetry, Unclear)
+		case 'V':
+			g.End(g.Begin(), isRetry, Void)
 		case '.':
 			g.Begin()
 		case '_':
@@ -54,6 +58,11 @@ func TestWhenTheDependencyIsDown(t *testing.T) {
 		{"being down does not raise the bar", strings.Repeat("F", 500) + strings.Repeat("S", 20) + "FFFFFF", true, false},
 		{"attempts under way count against the run", strings.Repeat("F..", 10), false, false},
 		{"unless they are the fewer", strings.Repeat("FF.", 10), true, false},
+		{"or have ended without a verdict", "F" + strings.Repeat("V", 100) + "FFFFF", true, false},
+		{"an unknown error may be an answer", "FFFFFUF", false, false},
+		{"but does not show a recovery", "FFFFFFU", true, false},
+		{"unless it is a retry's", "FFFFFFu", false, false},
+		{"a stray failure does not make a run old", "F___FFFFF", true, false},
 		{"a run that is older than a hold", "FFFFFF__", true, true},
 		{"nearly all calls have begun to fail", fewSucceed + "f", false, false},
 		{"and have for as long as a hold", fewSucceed + "__f", false, true},
@@ -76,7 +85,7 @@ func TestTheLastSuccessesOfAShutdown(t *testing.T) {
 		var g Gate
 		early := g.Begin()
 		play(&g, story)
-		g.Succeeded(early, false)
+		g.End(early, false, Up)
 		if got := g.State(maxHold).Down; got != want {
 			t.Errorf("%s: down is %v", story, got)
 		}
@@ -87,7 +96,7 @@ func TestEarlierAttemptsAreNoPartOfTheCensus(t *testing.T) {
 	var g Gate
 	play(&g, strings.Repeat("F..", 10))
 	for range 20 {
-		g.Failed(0, true)
+		g.End(0, true, Failed)
 	}
 	if g.State(maxHold).Down {
 		t.Error("most attempts since the first failure are still under way")
