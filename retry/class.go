@@ -51,8 +51,8 @@ func nameOf(kind string, value int, names ...string) string {
 //
 // So that retries do not multiply, the error is Fatal if its headers show that retryhttp stopped
 // at it, that the server sent "X-Should-Retry: false", or that the SDK of OpenAI or Anthropic has
-// retried it. So is a Kubernetes error that names a wait, since client-go has retried that. Inside
-// a *url.Error, a status known by its shape is taken for a token endpoint's, and is Transient or Fatal.
+// retried it. Inside a *url.Error, a status known by its shape is taken for a token endpoint's,
+// and is Transient or Fatal.
 //
 // # gRPC, connect and etcd
 //
@@ -63,7 +63,7 @@ func nameOf(kind string, value int, names ...string) string {
 // These errors are classed by their code alone. For transactions, use package retrysql.
 //
 //   - A method SQLState() string, as in pgx and lib/pq: 40001 and 40P01 are [Conflict]. Class 08,
-//     53300, 57P01 to 57P03 and 57P05 are Transient, as is driver.ErrBadConn.
+//     53300 and 57P01 to 57P03 are Transient, as is driver.ErrBadConn.
 //   - go-sql-driver/mysql: 1205 and 1213 are Conflict. 1040, 1053 and 1927 are Transient.
 //   - mattn/go-sqlite3 and modernc.org/sqlite: BUSY and LOCKED_SHAREDCACHE are Conflict.
 //   - go-redis: TxFailedErr is Conflict. LOADING, READONLY, MASTERDOWN, CLUSTERDOWN, TRYAGAIN,

@@ -100,8 +100,7 @@ func replyIn(err error, s *shape) (r reply) {
 	} else if reset := valueOf[time.Time](s.reset, err); !reset.IsZero() {
 		r.wait = time.Until(reset)
 	} else if seconds := intOf(s.retryAfterSeconds, err); seconds > 0 {
-		// client-go obeys a wait ten times before it returns the error, and typed clients cannot stop it.
-		r.wait, r.retried = time.Duration(seconds)*time.Second, true
+		r.wait = time.Duration(seconds) * time.Second
 	}
 	return r
 }

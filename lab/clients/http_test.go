@@ -28,10 +28,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 	k8serrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/runtime/serializer"
-	"k8s.io/client-go/rest"
 
 	"github.com/retryquota/retryquota/retry"
 	"github.com/retryquota/retryquota/retryhttp"
@@ -246,52 +243,15 @@ func TestGitHubRemembersALimit(t *testing.T) {
 	}
 }
 
+// client-go makes its errors with FromObject, or with NewGenericServerResponse if the body is no Status.
 func TestKubernetes(t *testing.T) {
-	scheme, v1 := runtime.NewScheme(), schema.GroupVersion{Version: "v1"}
-	metav1.AddToGroupVersion(scheme, v1)
-	content := rest.ContentConfig{GroupVersion: &v1, NegotiatedSerializer: serializer.NewCodecFactory(scheme).WithoutConversion()}
-	status := func(code, wait int) string {
-		return fmt.Sprintf(`{"kind": "Status", "apiVersion": "v1", "status": "Failure", "message": "connection reset",
-			"code": %d, "details": {"retryAfterSeconds": %d}}`, code, wait)
-	}
-	for _, tt := range []struct {
-		reason           string
-		code             int
-		body, retryAfter string
-		class            retry.Class
-		wait             time.Duration
-		requests         int64
-	}{
-		{"a Status", 503, status(503, 0), "", retry.Transient, 0, 3},
-		{"a throttle", 429, status(429, 0), "", retry.Throttle, 0, 3},
-		{"a proxy's page", 502, "<html>", "", retry.Transient, 0, 3},
-		{"not found", 404, status(404, 0), "", retry.Fatal, 0, 1},
-		// A server puts the same wait in both places. The header's is 0 here, to save client-go's sleep.
-		{"client-go has retried ten times", 429, status(429, 7), "0", retry.Fatal, 7 * time.Second, 11},
-	} {
-		a := newAPI(t, tt.code)
-		a.Config.Handler = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-			a.requests.Add(1)
-			if tt.retryAfter != "" {
-				w.Header().Set("Retry-After", tt.retryAfter)
-			}
-			if json.Valid([]byte(tt.body)) {
-				w.Header().Set("Content-Type", "application/json")
-			}
-			w.WriteHeader(tt.code)
-			fmt.Fprint(w, tt.body)
-		})
-		client, err := rest.RESTClientForConfigAndClient(&rest.Config{Host: a.URL, QPS: -1, ContentConfig: content}, a.Client())
-		check(t, err)
-		_ = retry.Run(t.Context(), retry.NewStandard(fast), func(ctx context.Context) error {
-			err = client.Get().Resource("pods").Do(ctx).Error()
-			return err
-		})
-		expect(t, tt.reason, err, tt.class, tt.wait)
-		if n := a.requests.Load(); n != tt.requests {
-			t.Errorf("%s: %d requests, want %d", tt.reason, n, tt.requests)
-		}
-	}
+	pods := schema.GroupResource{Resource: "pods"}
+	var decoded metav1.Status
+	check(t, json.Unmarshal([]byte(`{"status": "Failure", "code": 429, "details": {"retryAfterSeconds": 7}}`), &decoded))
+	expect(t, "a Status", k8serrors.FromObject(&decoded), retry.Throttle, 7*time.Second)
+	expect(t, "a proxy's page", k8serrors.NewGenericServerResponse(503, "GET", pods, "a", "down", 3, true), retry.Transient, 3*time.Second)
+	expect(t, "no details", k8serrors.NewServiceUnavailable("down"), retry.Transient, 0)
+	expect(t, "not found", k8serrors.NewNotFound(pods, "connection reset"), retry.Fatal, 0)
 }
 
 func TestRPCCodes(t *testing.T) {
