@@ -112,7 +112,8 @@ func New(store Store, limit uint, per time.Duration, optFns ...func(*Options)) (
 // Allow takes cost from key's window if there is room, and does not wait for any.
 //
 // A refusal is not an error, and nor is a store that fails. The errors are ctx's, and
-// [budget.ErrTooCostly] for a cost above the limit.
+// [budget.ErrTooCostly] for a cost above the limit. If ctx ends during a round trip, the
+// store may have counted the cost.
 func (l *Limiter) Allow(ctx context.Context, key string, cost uint) (Decision, error) {
 	switch err := ctx.Err(); {
 	case err != nil:

@@ -46,6 +46,8 @@ type place struct {
 	key    string
 	line   *line
 	waiter *waiter
+
+	asking <-chan struct{} // the end of a round trip that its caller did not wait for
 }
 
 func (ls *lines) has(key string) bool {
@@ -58,7 +60,7 @@ func (ls *lines) has(key string) bool {
 }
 
 // join adds a waiter for key. refusal is what the store has told it, or zero.
-func (ls *lines) join(key string, cost uint, refusal Decision) place {
+func (ls *lines) join(key string, cost uint, refusal Decision) *place {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	ln := ls.byKey[key]
@@ -73,11 +75,16 @@ func (ls *lines) join(key string, cost uint, refusal Decision) place {
 		ls.byKey[key] = ln
 		ls.count.Add(1)
 	}
-	return place{ls, key, ln, ln.waiters.Join(request{cost: cost})}
+	return &place{lines: ls, key: key, line: ln, waiter: ln.waiters.Join(request{cost: cost})}
 }
 
 // leave takes the waiter out, if it has not been admitted.
-func (p place) leave() {
+func (p *place) leave() {
+	if asking := p.asking; asking != nil { // it stays first until then, or the next would ask too
+		p.asking = nil
+		go func() { <-asking; p.leave() }()
+		return
+	}
 	p.lines.mu.Lock()
 	defer p.lines.mu.Unlock()
 	wasFirst := p.line.waiters.First() == p.waiter
@@ -95,7 +102,7 @@ func (p place) leave() {
 }
 
 // passOn wakes the new first waiter, or drops a line that is empty. The lock is held.
-func (p place) passOn() {
+func (p *place) passOn() {
 	if next := p.line.waiters.First(); next != nil {
 		next.Wake()
 		return
@@ -114,7 +121,7 @@ type view struct {
 	untilRoom       time.Duration // for the first waiter, and so at least for the others
 }
 
-func (p place) look() view {
+func (p *place) look() view {
 	p.lines.mu.Lock()
 	defer p.lines.mu.Unlock()
 	return view{
@@ -128,7 +135,7 @@ func (p place) look() view {
 
 // gather returns the first waiter and those behind it who fit in the room that was last
 // seen, with their total cost. Asking for each in turn would admit one in each round trip.
-func (p place) gather(limit uint) (party []*waiter, cost uint) {
+func (p *place) gather(limit uint) (party []*waiter, cost uint) {
 	p.lines.mu.Lock()
 	defer p.lines.mu.Unlock()
 	room := max(min(p.line.room, limit), p.waiter.Value.cost)
@@ -143,7 +150,7 @@ func (p place) gather(limit uint) (party []*waiter, cost uint) {
 
 // settle applies the store's decision about a party. One that was refused is followed at
 // once by a smaller one, unless it was the first waiter alone.
-func (p place) settle(party []*waiter, d Decision) {
+func (p *place) settle(party []*waiter, d Decision) {
 	p.lines.mu.Lock()
 	defer p.lines.mu.Unlock()
 	p.line.room, p.line.roomAt = d.Remaining, time.Time{}

@@ -35,7 +35,7 @@ func (l *Limiter) Wait(ctx context.Context, key string, cost uint) error {
 }
 
 // await returns when p has been admitted, or its caller has to give up.
-func (l *Limiter) await(ctx context.Context, p place) error {
+func (l *Limiter) await(ctx context.Context, p *place) error {
 	began := time.Now()
 	for {
 		v := p.look()
@@ -64,19 +64,32 @@ func (l *Limiter) await(ctx context.Context, p place) error {
 }
 
 // ask asks the store on behalf of p, which is the first waiter, and its party.
-func (l *Limiter) ask(ctx context.Context, p place) error {
+func (l *Limiter) ask(ctx context.Context, p *place) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	party, cost := p.gather(l.rule.Limit)
-	if len(party) > 1 { // leaving during the round trip would waste the others' room
-		ctx = context.WithoutCancel(ctx)
+	ask := func(ctx context.Context) error {
+		d, err := l.Allow(ctx, p.key, cost)
+		if err == nil {
+			p.settle(party, d)
+		}
+		return err
 	}
-	d, err := l.Allow(ctx, p.key, cost)
-	if err == nil {
-		p.settle(party, d)
+	if len(party) == 1 {
+		return ask(ctx)
 	}
-	return err
+	// The round trip goes on if this caller leaves, or the others' room would be wasted.
+	var err error
+	done := make(chan struct{})
+	go func() { err = ask(context.WithoutCancel(ctx)); close(done) }()
+	select {
+	case <-done:
+		return err
+	case <-ctx.Done():
+		p.asking = done
+		return ctx.Err()
+	}
 }
 
 // pauseFor returns how long the first waiter sleeps after a refusal. Polling less often

@@ -274,3 +274,59 @@ func TestWaitersSeeTheStoreReturn(t *testing.T) {
 		}
 	})
 }
+
+// The first waiter asks for those behind it too.
+func TestWaiterWhoAsksForOthersKeepsItsDeadline(t *testing.T) {
+	for reason, fault := range map[string]error{"a slow store": nil, "a store that fails": errBroken} {
+		synctest.Test(t, func(t *testing.T) {
+			store, start := window.NewMemoryStore(), time.Now()
+			l := newLimiter(t, storeFunc(func(req window.Request) (window.Decision, error) {
+				if req.Cost == 3 {
+					time.Sleep(200 * time.Millisecond)
+					if fault != nil {
+						return window.Decision{}, fault
+					}
+				}
+				return store.Take(t.Context(), req)
+			}), 10, time.Second, quiet, func(o *window.Options) { o.MaxJitter = 0 })
+			mustWait(t, l, 10)
+			var wg sync.WaitGroup
+			for i, timeout := range []time.Duration{time.Hour, 1100 * time.Millisecond, time.Hour, time.Hour} {
+				wg.Go(func() {
+					ctx, cancel := context.WithTimeout(t.Context(), timeout)
+					defer cancel()
+					err := l.Wait(ctx, "key", 1)
+					if took := time.Since(start); took > timeout || errors.Is(err, context.DeadlineExceeded) != (i == 1) {
+						t.Errorf("%s: waiter %d got %v after %v", reason, i, err, took)
+					}
+				})
+				synctest.Wait()
+			}
+			wg.Wait()
+			if got := room(t, l, "key"); fault == nil && got != 6 {
+				t.Errorf("%s: room for %d is left, want 6", reason, got)
+			}
+		})
+	}
+}
+
+func TestRefusedWaiterWhoLeftWhileAskingHoldsNobodyUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := window.NewMemoryStore()
+		ctx, cancel := context.WithCancel(t.Context())
+		l := newLimiter(t, storeFunc(func(req window.Request) (window.Decision, error) {
+			if req.Cost == 2 {
+				cancel()
+				time.Sleep(200 * time.Millisecond)
+				return window.Decision{Remaining: 1, RetryAfter: time.Second}, nil
+			}
+			return store.Take(t.Context(), req)
+		}), 10, time.Second)
+		mustWait(t, l, 10)
+		for _, ctx := range []context.Context{t.Context(), ctx} {
+			go func() { _ = l.Wait(ctx, "key", 1) }()
+			synctest.Wait()
+		}
+		mustWait(t, l, 1)
+	})
+}
