@@ -38,9 +38,7 @@ type ledger struct {
 	client   redis.UniversalClient
 	keys     []string // the quota and the receipt
 	settings []any    // the script's first arguments
-
-	// refund takes the tokens of claims that were granted after their callers had left.
-	refund func(tokens uint64)
+	settle   func(claims []*claim, balance uint64) (left uint64)
 
 	deposits, refunds atomic.Uint64 // not sent yet
 	balance, capacity atomic.Uint64 // as last seen
@@ -67,13 +65,12 @@ func (c credit) empty() bool { return c.deposits == 0 && c.refunds == 0 }
 // A claim asks for tokens. Its caller may give up at any moment, so the first to set
 // settled decides whether the answer counts.
 type claim struct {
-	cost      uint
-	settled   atomic.Bool
-	granted   bool
-	available uint
+	cost    uint
+	settled atomic.Bool
+	answer  grant
 }
 
-func newLedger(client redis.UniversalClient, name string, o ratelimit.ElasticOptions, refund func(uint64)) *ledger {
+func newLedger(client redis.UniversalClient, name string, o ratelimit.ElasticOptions, settle func([]*claim, uint64) uint64) *ledger {
 	// The braces put both keys in one Cluster slot.
 	key := "retryquota:1:{quota:" + url.QueryEscape(name) + "}"
 	tokens, window, trickle := min(uint64(o.Tokens), maxAmount), max(o.Window, 0), max(o.Trickle, 0)
@@ -89,7 +86,7 @@ func newLedger(client redis.UniversalClient, name string, o ratelimit.ElasticOpt
 		client:   client,
 		keys:     []string{key, key + ":" + rand.Text()},
 		settings: []any{tokens, (window / 10).Microseconds(), trickle.Microseconds(), life.Milliseconds(), receiptLife.Milliseconds()},
-		refund:   refund,
+		settle:   settle,
 	}
 	l.balance.Store(tokens)
 	l.capacity.Store(tokens)
@@ -181,6 +178,7 @@ func (l *ledger) exchange(ctx context.Context, cr credit, claims []*claim) error
 	reply, err := quotaScript.Run(ctx, l.client, l.keys, args...).Int64Slice()
 	switch {
 	case err != nil:
+		lookForFailover(ctx, l.client)
 		return err
 	case len(reply) != 2:
 		return fmt.Errorf("redisstore: the script gave %d numbers, not 2", len(reply))
@@ -192,22 +190,6 @@ func (l *ledger) exchange(ctx context.Context, cr credit, claims []*claim) error
 	l.capacity.Store(uint64(reply[1]))
 	l.balance.Store(l.settle(claims, uint64(reply[0])))
 	return nil
-}
-
-// settle answers claims as the script did, from the balance before them, and returns what is left.
-func (l *ledger) settle(claims []*claim, balance uint64) uint64 {
-	for _, c := range claims {
-		granted := uint64(c.cost) <= balance
-		if granted {
-			balance -= uint64(c.cost)
-		}
-		c.granted, c.available = granted, narrow(balance)
-		callerLeft := c.settled.Swap(true)
-		if callerLeft && granted {
-			l.refund(uint64(c.cost))
-		}
-	}
-	return balance
 }
 
 // narrow converts an amount, which may not fit on 32-bit targets.

@@ -407,3 +407,40 @@ func TestOldDepositsAreNotSentAfterAnOutage(t *testing.T) {
 	check(t, q.Close())
 	wantBalance(t, client, "key", 401)
 }
+
+func TestPauseDoesNotRefillTheQuota(t *testing.T) {
+	t.Parallel()
+	subtests := map[string]func(*testing.T){}
+	for reason, tt := range map[string]struct {
+		others, own      uint // tokens that are taken before the pause
+		othersBack, back bool // the others' come back before the pause, and our own during it
+		want             uint
+	}{
+		"an empty fleet has nothing":     {others: 500, want: 0},
+		"what the fleet had left":        {others: 400, own: 30, want: 70},
+		"our own tokens come back":       {others: 400, own: 100, back: true, want: 100},
+		"the fleet's recovery is copied": {others: 500, othersBack: true, want: 500},
+	} {
+		subtests[reason] = func(t *testing.T) {
+			server := testserver.Redis(t, "redis-server")
+			client := connect(t, server.Addr)
+			other, _ := newQuota(t, client, "key", still, patient)
+			q, _ := newQuota(t, client, "key", still, func(o *redisstore.QuotaOptions) { o.StoreTimeout = time.Second })
+			othersRelease, release := take(t, other, tt.others), take(t, q, tt.own)
+			balance(t, q)
+			if tt.othersBack {
+				check(t, errors.Join(othersRelease(), other.Flush(t.Context())))
+				balance(t, q)
+			}
+			server.Pause()
+			defer server.Resume()
+			if tt.back {
+				check(t, release())
+			}
+			if got := balance(t, q); got != tt.want {
+				t.Errorf("the local quota has %d tokens, want %d", got, tt.want)
+			}
+		}
+	}
+	storecheck.Together(t, subtests)
+}

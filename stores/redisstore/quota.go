@@ -40,7 +40,10 @@ type QuotaOptions struct {
 //
 // A retry costs a round trip. A success never waits for one: deposits and refunds are
 // sent in batches, so call [Quota.Close] before exiting, and [Quota.Flush] before being
-// frozen. While the server is unreachable, a local [ratelimit.Elastic] stands in.
+// frozen.
+//
+// While the server is unreachable, a local [ratelimit.Elastic] stands in. It has paid for this
+// process's retries all along, and starts with no more than the server last reported.
 //
 // Credit that is sent twice is applied once, and the cost of a retry whose reply was lost
 // comes back. A process that is killed loses the tokens that it held or had not flushed.
@@ -49,7 +52,7 @@ type QuotaOptions struct {
 type Quota struct {
 	ledger *ledger
 	guard  *storeguard.Guard
-	local  *ratelimit.Elastic
+	local  standIn
 	tokens uint // local's capacity without deposits
 
 	flushSoon  *alarm        // for new credit
@@ -79,13 +82,13 @@ func NewQuota(client redis.UniversalClient, key string, optFns ...func(*QuotaOpt
 	})
 	q := &Quota{
 		guard:    storeguard.New(o.StoreTimeout, o.Logger),
-		local:    local,
+		local:    standIn{Elastic: local},
 		flushing: make(chan struct{}, 1),
 		tokens:   local.Capacity(),
 		maxWait:  o.MaxWait,
 		line:     line{changed: make(chan struct{}, 1)},
 	}
-	q.ledger = newLedger(client, key, o.ElasticOptions, q.refundUnclaimed)
+	q.ledger = newLedger(client, key, o.ElasticOptions, q.settle)
 	q.closeOnce = sync.OnceValue(q.shutDown)
 	q.flushSoon, q.flushAgain = q.newAlarm(o.FlushInterval), q.newAlarm(storeguard.ProbeInterval)
 	return q
@@ -139,34 +142,45 @@ func (q *Quota) submit(ctx context.Context, o storeguard.Options, claims ...*cla
 
 // collect returns the server's answer to c, or failing that the local quota's.
 func (q *Quota) collect(ctx context.Context, c *claim) (func() error, error) {
-	answered := c.settled.Swap(true)
-	switch {
-	case !answered:
-		return q.local.GetToken(ctx, c.cost)
-	case !c.granted:
-		return nil, ratelimit.QuotaExceededError{Available: c.available, Requested: c.cost}
+	if answered := c.settled.Swap(true); answered {
+		return c.answer.release, c.answer.err
 	}
-	return sync.OnceValue(func() error {
-		q.refund(uint64(c.cost))
-		if q.closed.Load() { // no background flush will come
-			_ = q.submit(context.Background(), storeguard.Options{}) // the guard logs a failure
+	return q.local.GetToken(ctx, c.cost)
+}
+
+// settle answers claims as the script did, from the balance before them, and returns what is left.
+func (q *Quota) settle(claims []*claim, balance uint64) uint64 {
+	q.local.follow(narrow(balance))
+	for _, c := range claims {
+		cost := uint64(c.cost)
+		if cost > balance {
+			c.answer.err = ratelimit.QuotaExceededError{Available: narrow(balance), Requested: c.cost}
+			c.settled.Store(true)
+			continue
 		}
-		return nil
-	}), nil
+		balance -= cost
+		giveBack := q.local.charge(c.cost)
+		refund := func() {
+			_ = giveBack()
+			q.ledger.refunds.Add(cost) // the next round trip carries it, ahead of its claims
+			q.flushSoon.set()
+			q.line.signal()
+		}
+		c.answer.release = sync.OnceValue(func() error { refund(); q.flushIfClosed(); return nil })
+		if callerLeft := c.settled.Swap(true); callerLeft {
+			refund()
+			if q.closed.Load() {
+				go q.flushIfClosed() // this round trip cannot wait for another
+			}
+		}
+	}
+	return balance
 }
 
-// refund has tokens sent back. The next round trip carries them, ahead of its claims.
-func (q *Quota) refund(tokens uint64) {
-	q.ledger.refunds.Add(tokens)
-	q.flushSoon.set()
-	q.line.signal()
-}
-
-// refundUnclaimed is refund from within a round trip, which cannot wait for another.
-func (q *Quota) refundUnclaimed(tokens uint64) {
-	q.refund(tokens)
+// flushIfClosed sends a refund for which no background flush will come.
+func (q *Quota) flushIfClosed() {
 	if q.closed.Load() {
-		go func() { _ = q.submit(context.Background(), storeguard.Options{}) }()
+		_ = q.submit(context.Background(), storeguard.Options{}) // the guard logs a failure
 	}
 }
 

@@ -72,21 +72,37 @@ func TestClusterMovesASlot(t *testing.T) {
 // Left to itself, go-redis would look for the new primary after a minute.
 func TestClusterFailoverIsFound(t *testing.T) {
 	t.Parallel()
-	ctx, servers := t.Context(), cluster(t)
+	servers := cluster(t)
 	client := closing(t, redis.NewClusterClient(&redis.ClusterOptions{Addrs: addrsOf(servers), DialerRetries: 1}))
-	store := redisstore.New(client)
-	l, _ := storecheck.Limiter(t, store, 10)
+	l, _ := storecheck.Limiter(t, redisstore.New(client), 10)
 	storecheck.AwaitRecovery(t, l)
+	failOver(t, client, servers, windowkey.Of(window.Request{Key: "probe", Per: time.Hour}), (*testserver.Server).Kill)
+	storecheck.AwaitRecovery(t, l)
+}
 
-	probe := window.Request{Key: "probe", Per: time.Hour}
-	i := slices.Index(addrsOf(servers), store.Shard(probe))
-	slot := client.ClusterKeySlot(ctx, windowkey.Of(probe)).Val()
+// A call to a primary that hangs is given up before go-redis would resend it.
+func TestQuotaFindsAClusterFailover(t *testing.T) {
+	t.Parallel()
+	ctx, servers := t.Context(), cluster(t)
+	client := closing(t, redis.NewClusterClient(&redis.ClusterOptions{Addrs: addrsOf(servers), ReadTimeout: 1500 * time.Millisecond}))
+	q, _ := newQuota(t, client, "my orders", still)
+	flushed := func() bool { return q.AddTokens(1) == nil && q.Flush(ctx) == nil }
+	testserver.Eventually(t, "a flush", flushed)
+	failOver(t, client, servers, storedKey, (*testserver.Server).Pause)
+	testserver.Eventually(t, "a flush to the new primary", flushed)
+}
+
+// failOver has the server of key fail, and gives its slot to another.
+func failOver(t *testing.T, client *redis.ClusterClient, servers []*testserver.Server, key string, fail func(*testserver.Server)) {
+	ctx := t.Context()
+	primary, err := client.MasterForKey(ctx, key)
+	check(t, err)
+	i, slot := slices.Index(addrsOf(servers), primary.Options().Addr), primary.ClusterKeySlot(ctx, key).Val()
 	heirID := connect(t, servers[(i+1)%3].Addr).ClusterMyID(ctx).Val()
-	servers[i].Kill()
+	fail(servers[i])
 	for _, survivor := range []*testserver.Server{servers[(i+1)%3], servers[(i+2)%3]} {
 		check(t, connect(t, survivor.Addr).Do(ctx, "CLUSTER", "SETSLOT", slot, "NODE", heirID).Err())
 	}
-	storecheck.AwaitRecovery(t, l)
 }
 
 // A client for one server, whose server is a cluster.

@@ -61,6 +61,14 @@ func mustHave(client redis.UniversalClient) {
 	}
 }
 
+// lookForFailover follows a failed call. By itself go-redis looks for a Cluster's new primary
+// only when it is about to resend, or once a minute.
+func lookForFailover(ctx context.Context, client redis.UniversalClient) {
+	if cluster, ok := client.(*redis.ClusterClient); ok {
+		cluster.ReloadState(ctx)
+	}
+}
+
 // Take implements [window.Store].
 func (s *Store) Take(ctx context.Context, req window.Request) (window.Decision, error) {
 	cost := req.Cost

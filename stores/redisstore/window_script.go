@@ -39,9 +39,8 @@ func (s *Store) run(ctx context.Context, groups []*windowGroup, command, script 
 		calls[i] = sentOnce{redis.NewCmd(ctx, args...)}
 		calls[i].SetFirstKeyPos(3)
 	}
-	err := s.process(ctx, calls)
-	if cluster, ok := s.client.(*redis.ClusterClient); ok && err != nil {
-		cluster.ReloadState(ctx) // go-redis looks for a failover only when it is about to resend
+	if s.process(ctx, calls) != nil {
+		lookForFailover(ctx, s.client)
 	}
 	for i, g := range groups {
 		g.Results, g.Err = replay(g, calls[i].(sentOnce))
