@@ -106,7 +106,10 @@ func (e *evidence) wantsSuccesses() bool { return e.census.open || e.usual > 0.0
 
 // addFailure notes a failure of attempt t. latest is the last ticket that has been given out.
 func (e *evidence) addFailure(t, latest Ticket, isRetry bool, now time.Time) {
-	if e.run.length == 0 || now.Sub(e.run.last) >= runMemory {
+	if now.Sub(e.run.last) >= runMemory {
+		e.run, e.census = run{}, census{}
+	}
+	if e.run.length == 0 {
 		needed := math.Ceil(math.Log(longOdds) / math.Log(min(e.usual, 0.999)))
 		e.run = run{needed: max(int(needed), shortestRun)}
 	}

@@ -59,6 +59,7 @@ func TestWhenTheDependencyIsDown(t *testing.T) {
 		{"attempts under way count against the run", strings.Repeat("F..", 10), false, false},
 		{"unless they are the fewer", strings.Repeat("FF.", 10), true, false},
 		{"or have ended without a verdict", "F" + strings.Repeat("V", 100) + "FFFFF", true, false},
+		{"or belong to a run that is forgotten", "F" + strings.Repeat(".", 100) + "_____FFFFFF", true, false},
 		{"an unknown error may be an answer", "FFFFFUF", false, false},
 		{"but does not show a recovery", "FFFFFFU", true, false},
 		{"unless it is a retry's", "FFFFFFu", false, false},
