@@ -23,8 +23,9 @@ const (
 	// strikesOut failures in a row retire a connection.
 	strikesOut = 2
 
-	// smallBody is the most that a server reads along with the headers.
-	smallBody = 4 << 10
+	// smallBody fits in the smallest record of crypto/tls, so it takes at most one write after the
+	// headers. That one succeeds even if the server has answered and closed, but a second may not.
+	smallBody = 1 << 10
 
 	// net/http does not say when a connection is closed. So all are forgotten when
 	// there are maxConns of them, or when nothing has failed for watchFor.

@@ -133,7 +133,7 @@ func TestWhichRequestCarriesClose(t *testing.T) {
 		req              *http.Request
 		repeatable, want bool
 	}{
-		{"a small body is read with the headers", 1, 0, smallBody, get("a"), false, true},
+		{"a small body is written in time", 1, 0, smallBody, get("a"), false, true},
 		{"a large one may be reset", 1, large, large, get("a"), false, false},
 		{"so may one of unknown size", 1, large, -1, get("a"), false, false},
 		{"it can be repeated, and its kind is failing", 1, large, large, get("a"), true, true},

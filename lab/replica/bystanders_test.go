@@ -28,6 +28,7 @@ var bystanders = []bystander{
 	{"POST", "/echo", 100, true},
 	{"POST", "/echo", 200 << 10, false},
 	{"POST", "/echo", 200 << 10, true},
+	{"POST", "/early", 1 << 10, false},
 	{"POST", "/early", 4 << 10, false},
 	{"POST", "/early", 100 << 10, false},
 	{"PUT", "/early", 100 << 10, false},
