@@ -156,7 +156,7 @@ func (r *rpc) copyOut(rep *report) {
 // notify tells the caller's OnFinish options, and any server interceptor above, how the call ended.
 func (r *rpc) notify(err error) {
 	if err != nil {
-		noteRetryInfo(r.ctx, err)
+		noteWait(r.ctx, err)
 	}
 	for _, opt := range r.opts {
 		if opt, ok := opt.(grpc.OnFinishCallOption); ok {

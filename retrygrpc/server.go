@@ -1,8 +1,10 @@
 package retrygrpc
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -26,17 +28,14 @@ import (
 // has set that trailer, or has returned a RetryInfo of its own. Interceptors that are chained
 // after this one count as the handler.
 //
-// If the handler returns the error of a call that was pushed back with a wait, the status gets
-// that wait as a RetryInfo. The caller can then slow down, without being told that nothing was done.
+// If the handler passes on the error of a call that was told to wait, the status gets that wait as
+// a RetryInfo. The caller can then slow down, without being told that nothing was done. A new
+// status counts as passed on if it has the same code, and quotes the message.
 func UnaryServerInterceptor() grpc.UnaryServerInterceptor {
 	return func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 		ctx, w := watch(ctx)
 		reply, err := handler(ctx, req)
-		err = withWaitAsRetryInfo(err)
-		if w.refusesRetry(ctx, err) {
-			_ = grpc.SetTrailer(ctx, refusal()) // it fails only if the caller has gone
-		}
-		return reply, err
+		return reply, w.answer(ctx, err)
 	}
 }
 
@@ -44,34 +43,8 @@ func UnaryServerInterceptor() grpc.UnaryServerInterceptor {
 func StreamServerInterceptor() grpc.StreamServerInterceptor {
 	return func(srv any, ss grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 		ctx, w := watch(ss.Context())
-		err := withWaitAsRetryInfo(handler(srv, &watchedStream{ss, ctx}))
-		if w.refusesRetry(ctx, err) {
-			ss.SetTrailer(refusal())
-		}
-		return err
+		return w.answer(ctx, handler(srv, &watchedStream{ss, ctx}))
 	}
-}
-
-func refusal() metadata.MD { return metadata.Pairs(pushbackKey, "-1") }
-
-// withWaitAsRetryInfo adds to err's status the wait that is in err only, since it came in a trailer.
-func withWaitAsRetryInfo(err error) error {
-	if err == nil {
-		return nil
-	}
-	var p *pushbackError
-	if !errors.As(err, &p) || p.refused {
-		return err
-	}
-	st := status.Convert(err)
-	if _, has := retryInfoWait(st); has || st.Code() != status.Code(p) { // the handler chose another code
-		return err
-	}
-	st, failed := st.WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(p.wait)})
-	if failed != nil {
-		return err
-	}
-	return &restatedError{statusError{err}, st}
 }
 
 type watchedStream struct {
@@ -84,7 +57,7 @@ func (s *watchedStream) Context() context.Context { return s.ctx }
 // A watcher learns how the calls beneath a handler end.
 type watcher struct {
 	gaveUp   func() bool
-	received atomic.Pointer[time.Duration] // the wait in the latest RetryInfo that a call returned
+	received atomic.Pointer[delay] // the latest with which a call ended
 }
 
 type watcherKey struct{}
@@ -95,20 +68,60 @@ func watch(ctx context.Context) (context.Context, *watcher) {
 	return context.WithValue(ctx, watcherKey{}, w), w
 }
 
-// noteRetryInfo tells the watcher above ctx, if there is one, of a RetryInfo in a call's error.
-func noteRetryInfo(ctx context.Context, err error) {
+// A delay is a wait that a server has asked for, and the status that came with it.
+type delay struct {
+	wait   time.Duration
+	status *status.Status
+}
+
+// delayIn returns the wait in err's RetryInfo, or else its pushback, or nil.
+func delayIn(err error) *delay {
+	st := statusIn(err)
+	if wait, ok := retryInfoWait(st); ok {
+		return &delay{wait, st}
+	}
+	if p := new(pushbackError); errors.As(err, &p) && !p.refused {
+		return &delay{p.wait, p.GRPCStatus()}
+	}
+	return nil
+}
+
+// noteWait tells the watcher above ctx, if there is one, of a wait in a call's error.
+func noteWait(ctx context.Context, err error) {
 	if w, ok := ctx.Value(watcherKey{}).(*watcher); ok {
-		if wait, ok := retryInfoWait(statusIn(err)); ok {
-			w.received.Store(&wait)
+		if d := delayIn(err); d != nil {
+			w.received.Store(d)
 		}
 	}
 }
 
-// refusesRetry reports whether the caller is to be told not to retry, when the handler has returned err.
-func (w *watcher) refusesRetry(ctx context.Context, err error) bool {
-	if err == nil || !w.gaveUp() || hasOwnPushback(ctx) {
-		return false
+// answer returns the error for the caller of a handler that has returned err, and sets the signal.
+func (w *watcher) answer(ctx context.Context, err error) error {
+	if err == nil {
+		return nil
 	}
+	err = w.withWait(err)
+	if w.gaveUp() && !hasOwnPushback(ctx) && w.invitesRetry(err) {
+		_ = grpc.SetTrailer(ctx, metadata.Pairs(pushbackKey, "-1")) // it fails only if the caller has gone
+	}
+	return err
+}
+
+// withWait adds to the status of the handler's error the wait that it has lost on its way up.
+func (w *watcher) withWait(err error) error {
+	st, d := status.Convert(err), cmp.Or(delayIn(err), w.received.Load())
+	if _, has := retryInfoWait(st); has || d == nil || st.Code() != d.status.Code() || !strings.Contains(st.Message(), d.status.Message()) {
+		return err
+	}
+	st, failed := st.WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(d.wait)})
+	if failed != nil {
+		return err
+	}
+	return &restatedError{statusError{err}, st}
+}
+
+// invitesRetry reports whether a client might retry err, other than because the handler has asked it to.
+func (w *watcher) invitesRetry(err error) bool {
 	if wait, ok := retryInfoWait(statusIn(err)); ok {
 		return w.passedOn(err, wait)
 	}
@@ -131,5 +144,5 @@ func hasOwnPushback(ctx context.Context) bool {
 // a call beneath it, or a copy of that error's status.
 func (w *watcher) passedOn(err error, wait time.Duration) bool {
 	received := w.received.Load()
-	return errors.As(err, new(*retry.Error)) || errors.As(err, new(*pushbackError)) || received != nil && *received == wait
+	return errors.As(err, new(*retry.Error)) || errors.As(err, new(*pushbackError)) || received != nil && received.wait == wait
 }

@@ -182,3 +182,30 @@ func TestPushbackCrossesAProxyAsRetryInfo(t *testing.T) {
 		}
 	})
 }
+
+func TestWaitSurvivesTheUsualWaysToPassAnErrorOn(t *testing.T) {
+	throttle := status.Error(codes.ResourceExhausted, "slow down")
+	for name, row := range map[string]struct {
+		passOn func(error) error
+		waits  bool
+	}{
+		"wrapped":         {func(err error) error { return fmt.Errorf("stock: %w", err) }, true},
+		"copied":          {func(err error) error { return status.Convert(err).Err() }, true},
+		"quoted":          {func(err error) error { return status.Errorf(status.Code(err), "stock: %v", err) }, true},
+		"another code":    {func(err error) error { return status.Errorf(codes.Internal, "stock: %v", err) }, false},
+		"another message": {func(err error) error { return status.Error(status.Code(err), "your plan is used up") }, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			for _, s := range []*service{failing(throttle, "1"), failing(withRetryInfo(codes.ResourceExhausted, time.Millisecond))} {
+				beneath := dial(t, listen(t, s), quick()...)
+				c := dial(t, listen(t, handling(func(ctx context.Context) error {
+					return row.passOn(beneath.unary(ctx, retrygrpc.Repeatable()))
+				}), watching...), quick()...)
+				err := c.unary(t.Context(), retrygrpc.Repeatable())
+				if details := status.Convert(err).Details(); (len(details) == 1) != row.waits || s.requests() != 3 {
+					t.Errorf("%d requests, and the details %v: %v", s.requests(), details, err)
+				}
+			}
+		})
+	}
+}
