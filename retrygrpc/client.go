@@ -65,7 +65,8 @@ func UnaryClientInterceptor(r *retry.Standard, optFns ...func(*Options)) grpc.Un
 // A server stream is retried until Recv or Header sees the server's headers, which come no
 // later than its first message. It is then a success for the quota, and any error that follows
 // reaches the caller. AttemptTimeout limits the opening, and then that wait for the headers.
-// Of client and two-way streams, only the opening is retried and limited.
+// Of client and two-way streams, only the opening is retried and limited. One that opens at
+// the first attempt is a success for the quota only once its headers are seen.
 //
 // A stream counts towards MaxInFlight only until it is open. As with grpc-go alone, read it
 // until it returns an error, or cancel its context.

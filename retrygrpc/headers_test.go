@@ -152,3 +152,91 @@ func TestStreamWithoutHeadersLosesNoMessage(t *testing.T) {
 		t.Errorf("got %q, %v", text, err)
 	}
 }
+
+func (c client) twoWay(ctx context.Context, opts ...grpc.CallOption) error {
+	stream, err := c.FullDuplexCall(ctx, opts...)
+	if err == nil {
+		_, err = drain(stream)
+	}
+	return err
+}
+
+func (c client) upload(ctx context.Context, opts ...grpc.CallOption) error {
+	stream, err := c.StreamingInputCall(ctx, opts...)
+	if err == nil {
+		_, err = stream.CloseAndRecv()
+	}
+	return err
+}
+
+// sendingKinds runs test under synctest for the two kinds of call that the client streams.
+func sendingKinds(t *testing.T, test func(*testing.T, caller)) {
+	for name, call := range map[string]caller{"two-way": client.twoWay, "upload": client.upload} {
+		t.Run(name, func(t *testing.T) { synctest.Test(t, func(t *testing.T) { test(t, call) }) })
+	}
+}
+
+// A proxy keeps its connections, so streams still open while the server behind it is away.
+func TestRefusedStreamsDoNotHideARestart(t *testing.T) {
+	sendingKinds(t, func(t *testing.T, call caller) {
+		back := time.Now().Add(1500 * time.Millisecond)
+		c := inMemory(t, handling(func(context.Context) error {
+			if time.Now().Before(back) {
+				return errUnavailable
+			}
+			return nil
+		}), retrygrpc.DialOptions(retry.NewStandard())...)
+		var lost atomic.Int64
+		var wg sync.WaitGroup
+		for range 100 {
+			wg.Go(func() { _ = call(c, t.Context()) })
+			wg.Go(func() {
+				if c.unary(t.Context(), retrygrpc.Repeatable()) != nil {
+					lost.Add(1)
+				}
+			})
+			time.Sleep(20 * time.Millisecond)
+		}
+		wg.Wait()
+		if lost.Load() > 5 {
+			t.Errorf("%d unary calls are lost", lost.Load())
+		}
+	})
+}
+
+func TestOnlyAnAnsweredStreamEarnsAToken(t *testing.T) {
+	sendingKinds(t, func(t *testing.T, call caller) {
+		r := retry.NewStandard(attemptTimeout(time.Second))
+		s := afterFailures(1, func(_ context.Context, _ int, send func(string)) error {
+			time.Sleep(time.Hour) // AttemptTimeout limits only the opening
+			send("a")
+			return nil
+		})
+		c, full := inMemory(t, s, retrygrpc.DialOptions(r)...), r.Status().Balance
+		wantStop(t, call(c, t.Context(), retrygrpc.Repeatable()), codes.Unavailable, retry.NotReplayable, 1)
+		if got := r.Status().Balance; got != full {
+			t.Errorf("a refused stream leaves %d tokens, want %d", got, full)
+		}
+		if err := call(c, t.Context()); err != nil || r.Status().Balance != full+1 {
+			t.Errorf("an answered stream leaves %d tokens, want %d: %v", r.Status().Balance, full+1, err)
+		}
+	})
+}
+
+// The server may send no headers for hours, so a retry's tokens come back once its stream is open.
+func TestQuietSendingStreamsRideOutARestart(t *testing.T) {
+	sendingKinds(t, func(t *testing.T, call caller) {
+		const streams = 100
+		s := &service{handle: hang}
+		c, restart := restartable(t, s, retrygrpc.DialOptions(retry.NewStandard())...)
+		restart(700 * time.Millisecond)
+		for range streams {
+			go func() { _ = call(c, t.Context()) }()
+			time.Sleep(7 * time.Millisecond)
+		}
+		time.Sleep(time.Minute)
+		if s.requests() < streams-5 {
+			t.Errorf("%d are lost", streams-s.requests())
+		}
+	})
+}

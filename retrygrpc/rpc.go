@@ -21,6 +21,7 @@ type rpc struct {
 	method     string
 	opts       []grpc.CallOption // the caller's
 	repeatable bool
+	oneShot    bool // the caller streams its requests, and they are not kept
 
 	call    retry.Call
 	decided int   // attempts that have been decided on
@@ -68,6 +69,9 @@ func (r *rpc) decide(attemptCtx context.Context, rep *report, err error) bool {
 
 // replay says whether the request may be sent again after err.
 func (r *rpc) replay(rep *report, err error) retry.Replay {
+	if r.oneShot {
+		return retry.ReplayNever
+	}
 	if r.repeatable || rep.unsent() || r.client.idempotent(r.method) {
 		return retry.ReplaySafe
 	}
