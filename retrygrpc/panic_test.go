@@ -95,3 +95,21 @@ func TestPanicEndsTheCall(t *testing.T) {
 		}
 	}
 }
+
+// A slowContext delays whoever cancels a child of it, so that all others hear of that first.
+type slowContext struct{ foreignContext }
+
+func (slowContext) AfterFunc(func()) (stop func() bool) {
+	return func() bool { time.Sleep(time.Second); return true }
+}
+
+func TestPanicIsNotTakenForACancellation(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := retry.NewStandard(func(o *retry.StandardOptions) { o.RateLimiter = ratelimit.NewTokenRateLimit(100) })
+		c := inMemory(t, afterFailures(1, hang), append(retrygrpc.DialOptions(r), (&trap{"header", 2}).interceptors()...)...)
+		recovered := panicOf(func() { _ = c.serverStream(slowContext{foreignContext{t.Context()}}, retrygrpc.Repeatable()) })
+		if balance := r.Status().Balance; recovered == nil || balance != 100 {
+			t.Errorf("recovered %v; balance %d", recovered, balance)
+		}
+	})
+}
