@@ -37,9 +37,13 @@ func (s Scenario) withTimeout(d time.Duration) Scenario {
 	return s.withOption(func(o *retry.StandardOptions) { o.AttemptTimeout = d })
 }
 
+// warmUp is the healthy time before an overload. failsafe-go's limiter starts at 20 in flight, and
+// would be judged by that number if it had no time to learn.
+const warmUp = 2 * time.Minute
+
 // service is a minute of calls with an AttemptTimeout of 1 s, and a deadline of 3 s.
 func service(rate float64, fault Fault) Scenario {
-	return stream(rate, 60*sec, fault).withTimeout(sec).withDeadline(3 * sec)
+	return stream(rate, 60*sec, fault).withHealthy(warmUp).withTimeout(sec).withDeadline(3 * sec)
 }
 
 // Overloads returns traffic that is too much for a server that slows down. Scenarios with the
@@ -55,7 +59,7 @@ func Overloads() (scenarios []Scenario) {
 	onEach("stalled", "a 3 s stall at 95% load", func(m machine) Scenario { return service(0.95*capacity, m.fault(3*sec)) })
 	onEach("load-120", "120% load", func(m machine) Scenario { return service(1.2*capacity, m.fault(0)) })
 	onEach("deadline-120", "120% load, with only a deadline of 1 s", func(m machine) Scenario {
-		return stream(1.2*capacity, 60*sec, m.fault(0)).withDeadline(sec)
+		return stream(1.2*capacity, 60*sec, m.fault(0)).withHealthy(warmUp).withDeadline(sec)
 	})
 	onEach("load-200", "200% load", func(m machine) Scenario { return service(2*capacity, m.fault(0)) })
 	for _, times := range []int{5, 50} {
@@ -84,7 +88,7 @@ func FalseOverloads() []Scenario {
 	}
 	return []Scenario{
 		service(100, someHang).withLatency(50*ms).named("hangs", "30% of attempts hang", LostShare),
-		stream(5, 20*time.Minute, someHang).withLatency(40*sec).withTimeout(90*sec).withDeadline(270*sec).
+		stream(5, 20*time.Minute, someHang).withHealthy(30*warmUp).withLatency(40*sec).withTimeout(90*sec).withDeadline(270*sec).
 			named("long-hangs", "the same with calls of 20 to 60 s", LostShare),
 		service(100, FailCalls(ErrUnavailable, 0.6).hanging()).withLatency(50*ms).named("hung-calls", "60% of calls always hang", LostShare),
 		service(100, down().For(5*sec).hanging()).withLatency(600*ms).named("black-hole", "a black hole of 5 s; calls of 600 ms", LostShare),

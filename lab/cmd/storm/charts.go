@@ -80,7 +80,7 @@ func standardCharts(tables []table) []chart {
 		}},
 		{"collapse", []storm.Contender{storm.AWS(), storm.FailsafeLimiter(), storm.Adaptive()}, []column{
 			{"120 calls a second into a queue that is served at 100", scenarios["load-120-queue"], successRate, 40 * second, 40 * second},
-			{"A false alarm: 5 s without answers, to calls of 600 ms", scenarios["black-hole"], successRate, 40 * second, 5 * second},
+			{"A false alarm: 60% of calls hang, on a server with room", scenarios["hung-calls"], successRate, 40 * second, 40 * second},
 		}},
 	}
 }
