@@ -156,6 +156,10 @@ func retryWorkloads(ctx context.Context, add addFunc) {
 		r := retry.NewStandard(func(o *retry.StandardOptions) { o.Adaptive = true })
 		return func(int) { call := r.Begin(ctx); _, _ = call.Next(call.Wait()) }
 	})
+	add("Do/success/MaxInFlight", 0, func() func(int) {
+		r := retry.NewStandard(func(o *retry.StandardOptions) { o.MaxInFlight = 100 })
+		return func(int) { _, _ = retry.Do(ctx, r, func(context.Context) (int, error) { return 0, nil }) }
+	})
 	add("SDK/retry", 4, func() func(int) {
 		r := retry.NewStandard(func(o *retry.StandardOptions) { o.RetryCost = 0 })
 		return func(int) {

@@ -149,7 +149,7 @@ func TestPatienceGrowsWithWhatAcceptedCallsNeeded(t *testing.T) {
 			p.Throttled(&hopeless, 0)
 			time.Sleep(want - 1)
 			before := p.Patient(&hopeless, time.Minute)
-			time.Sleep(1)
+			time.Sleep(time.Nanosecond)
 			if !before || p.Patient(&hopeless, time.Minute) || !p.Patient(&hopeless, math.MaxInt64) || p.Patient(new(Call), 0) {
 				t.Errorf("after a call that needed %v, patience did not end at %v", needed, want)
 			}

@@ -164,7 +164,7 @@ func TestWindowGoesOffWithoutTrouble(t *testing.T) {
 			w := narrowed(most)
 			time.Sleep(quietTime)
 			before := w.limit()
-			time.Sleep(1)
+			time.Sleep(time.Nanosecond)
 			if before != 4 || w.limit() != most || w.active() != (most > 0) {
 				t.Errorf("Max %d: the limit went from %d to %d", most, before, w.limit())
 			}
