@@ -37,7 +37,7 @@ type Window struct {
 	mu      sync.Mutex
 	held    int // slots
 	width   width
-	latency latency // of the slots that have a sentAt
+	latency latency // of the attempts that had a slot
 
 	paidRetries, others queue.Queue[applicant] // served in that order; see [PaidRetry]
 	newestFirstUntil    time.Time
@@ -94,7 +94,7 @@ func (w *Window) Wait(ctx context.Context, kind Kind) (Slot, error) {
 	w.lock()
 	defer w.unlock()
 	if w.waiting() == 0 && !w.full() {
-		return w.take(false), nil
+		return w.take(), nil
 	}
 	line, now := &w.others, time.Now()
 	if kind == PaidRetry {
@@ -118,8 +118,22 @@ func (w *Window) Wait(ctx context.Context, kind Kind) (Slot, error) {
 	return at.slot, at.err
 }
 
+// TryPlain returns a slot if w is a plain semaphore that has room, and otherwise the zero Slot. Such
+// a window learns nothing from how the attempt ends, so it is enough to drop the slot.
+func (w *Window) TryPlain() Slot {
+	if w.adaptive || w.most == 0 {
+		return Slot{}
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.full() { // as it is whenever attempts wait
+		return Slot{}
+	}
+	return w.take()
+}
+
 // Done reports how the attempt with slot s ended, and frees and clears s. queued says that the
-// attempt timed out in a queue. The window then limits its retry, so the quota need not.
+// attempt timed out in a queue that the window can cure, so the quota need not limit its retry.
 func (w *Window) Done(s *Slot, end End) (queued bool) {
 	if !w.adaptive {
 		end = Unknown
@@ -134,15 +148,13 @@ func (w *Window) Done(s *Slot, end End) (queued bool) {
 	defer w.free(slot) // afterwards, since the width counts it as in flight
 	switch {
 	case end == TimedOut:
-		return w.width.timedOut(time.Now(), slot.number, slot.age()) && !slot.outlived
-	case end == Answered && slot.outlived:
-		w.width.answered(0, 0)
-	case end == Answered:
-		took := slot.age()
+		return w.width.timedOut(time.Now(), slot.number, time.Since(slot.sentAt)) && !slot.outlived
+	case end == Answered && slot.Held() && !slot.outlived:
+		took := time.Since(slot.sentAt)
 		w.width.answered(slot.number, took)
-		if !slot.sentAt.IsZero() {
-			w.latency.note(took)
-		}
+		w.latency.note(took)
+	case end == Answered:
+		w.width.answered(0, 0)
 	}
 	return false
 }
@@ -151,10 +163,10 @@ func (w *Window) waiting() int { return w.paidRetries.Len() + w.others.Len() }
 
 func (w *Window) full() bool { return w.most > 0 && w.held >= w.most || w.width.full() }
 
-func (w *Window) take(waited bool) Slot {
+func (w *Window) take() Slot {
 	w.held++
 	s := Slot{window: w, number: w.width.send()}
-	if waited || s.number > 0 {
+	if w.adaptive {
 		s.sentAt = time.Now()
 	}
 	return s
@@ -175,9 +187,10 @@ func (w *Window) free(s Slot) {
 	}
 }
 
+// lock takes mu, and brings the width up to date.
 func (w *Window) lock() {
 	w.mu.Lock()
-	if w.width.on() || w.width.gaveUp {
+	if w.width.on() || w.width.trial.failed {
 		w.width.review(time.Now(), w.waiting() > 0)
 	}
 }
@@ -210,7 +223,7 @@ func (w *Window) serveNext(now time.Time) {
 		at.err = w.latency.tooLate(now.Sub(at.joined), at.left)
 	}
 	if at.err == nil {
-		at.slot = w.take(true)
+		at.slot = w.take()
 	}
 	line.Serve(next)
 }

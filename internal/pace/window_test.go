@@ -109,6 +109,29 @@ func TestWindowWidensUntilAnswersAreQueued(t *testing.T) {
 	})
 }
 
+func TestOneInstantAnswerDoesNotMakeQuickOnesSlow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := narrowed(0)
+		round(t, w, time.Second, TimedOut)
+		round(t, w, 50*time.Microsecond, Answered)
+		before := w.limit()
+		if round(t, w, 20*ms, Answered); w.limit() <= before {
+			t.Errorf("the limit went from %d to %d", before, w.limit())
+		}
+	})
+}
+
+// The answers need not have waited, nor the window have been on.
+func TestWaitLeavesTimeForTheAnswersSeenUnderMax(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := NewWindow(1, true)
+		round(t, w, 100*ms, Answered)
+		if got := served(t, w, time.Second, 1050*ms, 1200*ms); !slices.Equal(got, []int{1}) {
+			t.Errorf("served %v", got)
+		}
+	})
+}
+
 func TestTimeoutWasNotQueuedIfALaterAttemptWasPrompt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := narrowed(0)
