@@ -20,7 +20,10 @@ import (
 	"github.com/retryquota/retryquota/retryhttp"
 )
 
-var full = flag.Bool("full", false, "run each world at full length, beside other clients, and print a table")
+var (
+	full  = flag.Bool("full", false, "run each world at full length, beside other clients, and print a table")
+	alone = flag.Bool("alone", false, "with -full, run only the clients that have goals, one at a time")
+)
 
 // trusting accepts the certificate that all of httptest's servers have.
 var trusting *tls.Config

@@ -177,9 +177,15 @@ func TestSickReplica(t *testing.T) {
 
 func printTable(t *testing.T) {
 	names := []string{"retryhttp", "KeepConnections", "go-retryablehttp", "Attach", "AWS SDK"}
-	fmt.Printf("Calls lost; requests for each call; new connections a second\n\n| World | %s |\n|---|--:|--:|--:|--:|--:|\n", strings.Join(names, " | "))
+	if !*alone {
+		fmt.Printf("Calls lost; requests for each call; new connections a second\n\n| World | %s |\n|---|--:|--:|--:|--:|--:|\n", strings.Join(names, " | "))
+	}
 	for _, g := range goals {
 		t.Run(g.name, func(t *testing.T) {
+			if *alone {
+				g.runAlone(t)
+				return
+			}
 			clients := []client{ours(), ours(keepConnections), hashicorp, attached(), stockAWS}
 			if g.base != nil || g.post || g.rate > 0 {
 				clients = clients[:3] // the SDK has its own pool and methods, and is too slow for such a rate
@@ -195,6 +201,17 @@ func printTable(t *testing.T) {
 			}
 			fmt.Printf("| %s | %s |\n", g.name, strings.Join(cells, " | "))
 		})
+	}
+}
+
+func (g *goal) runAlone(t *testing.T) {
+	r := g.run(t, ours())
+	t.Logf("retryhttp: %v", r)
+	g.check(t, "retryhttp", r)
+	if g.sdk {
+		r = g.run(t, attached())
+		t.Logf("Attach: %v", r)
+		g.check(t, "Attach", r)
 	}
 }
 
