@@ -14,6 +14,7 @@ import (
 type attemptContext struct {
 	ctx    context.Context
 	cancel context.CancelFunc
+	body   tiedBody // the response's, once there is one
 
 	mu                  sync.Mutex
 	uploading, released bool
@@ -48,7 +49,8 @@ func (a *attemptContext) tieTo(req *http.Request, resp *http.Response) {
 		a.release()
 		return
 	}
-	b := &tiedBody{source: resp.Body, attempt: a, left: -1}
+	b := &a.body
+	b.source, b.attempt, b.left = resp.Body, a, -1
 	// Trailers are stored by the Read that finds the end, so that has to be the caller's.
 	if resp.ProtoMajor == 2 && len(resp.Trailer) == 0 {
 		b.left = resp.ContentLength

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"reflect"
+	"slices"
 	"sync"
 )
 
@@ -13,25 +15,98 @@ import (
 // is always dialing, and so keeps going back to a sick replica.
 const idlePerHost = 100
 
-// orDefault returns a func that gives base, or if that is nil, a pool of its own that is set up like
-// http.DefaultTransport. The clone is made on first use, since main may yet configure the original.
-func orDefault(base http.RoundTripper) func() http.RoundTripper {
-	if base == nil {
-		base = http.DefaultTransport
-		if shared, ok := base.(*http.Transport); ok {
-			return sync.OnceValue(func() http.RoundTripper { return ownPool(shared) })
-		}
-	}
-	return func() http.RoundTripper { return base }
+// The clients of several busy hosts may share that pool, so idleInAll replaces
+// http.DefaultTransport's limit on the total, unless the program has set another.
+const stockIdleInAll, idleInAll = 100, 1000
+
+// A base is where a Transport sends its attempts.
+type base struct {
+	given http.RoundTripper      // the user's, or http.DefaultTransport
+	clone func() *http.Transport // of http.DefaultTransport; nil if given serves every request
 }
 
-func ownPool(shared *http.Transport) *http.Transport {
-	own := shared.Clone()
-	own.MaxIdleConnsPerHost = cmp.Or(own.MaxIdleConnsPerHost, idlePerHost)
-	if own.OnProxyConnectResponse == nil {
-		own.OnProxyConnectResponse = checkTunnel
+func newBase(given http.RoundTripper) base {
+	if given != nil {
+		return base{given: given}
 	}
-	return own
+	b := base{given: http.DefaultTransport}
+	if original, ok := b.given.(*http.Transport); ok {
+		// On first use, since main may yet configure the original.
+		b.clone = sync.OnceValue(func() *http.Transport { return latestClone.of(original) })
+	}
+	return b
+}
+
+// of returns the transport for req. A clone lacks the original's registered protocols, such as "file".
+func (b base) of(req *http.Request) http.RoundTripper {
+	if b.clone == nil || req.URL.Scheme != "http" && req.URL.Scheme != "https" {
+		return b.given
+	}
+	return b.clone()
+}
+
+// pool returns the transport that holds the connections.
+func (b base) pool() http.RoundTripper {
+	if b.clone == nil {
+		return b.given
+	}
+	return b.clone()
+}
+
+// latestClone is shared, or a program that makes a client for each request would dial for
+// each, and leave all those connections open.
+var latestClone cloneCache
+
+type cloneCache struct {
+	mu       sync.Mutex
+	clone    *http.Transport
+	settings []any // of its original, when it was made
+}
+
+// of returns a clone of original as it is set up now.
+func (c *cloneCache) of(original *http.Transport) *http.Transport {
+	fresh := newPool(original) // first, since Clone may complete the original's settings
+	settings := append(settingsOf(original), settingsOf(original.TLSClientConfig)...)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !slices.Equal(settings, c.settings) {
+		c.clone, c.settings = fresh, settings
+	}
+	return c.clone
+}
+
+// settingsOf returns config and its exported fields, in a form that can be compared. What
+// refers to something else stands for its identity, so that two closures of one func differ.
+func settingsOf[T any](config *T) []any {
+	settings := []any{config}
+	if config == nil {
+		return settings
+	}
+	v := reflect.ValueOf(config).Elem()
+	for i := range v.NumField() {
+		switch field := v.Field(i); {
+		case !field.CanInterface():
+		case field.Kind() == reflect.Slice, field.Kind() == reflect.Map:
+			settings = append(settings, field.UnsafePointer(), field.Len())
+		case field.Kind() == reflect.Func, field.Kind() == reflect.Interface:
+			settings = append(settings, reflect.ValueOf(field.Interface()))
+		default:
+			settings = append(settings, field.Interface())
+		}
+	}
+	return settings
+}
+
+func newPool(original *http.Transport) *http.Transport {
+	pool := original.Clone()
+	pool.MaxIdleConnsPerHost = cmp.Or(pool.MaxIdleConnsPerHost, idlePerHost)
+	if pool.MaxIdleConns == stockIdleInAll {
+		pool.MaxIdleConns = idleInAll
+	}
+	if pool.OnProxyConnectResponse == nil {
+		pool.OnProxyConnectResponse = checkTunnel
+	}
+	return pool
 }
 
 // checkTunnel judges a proxy's answer to CONNECT by its status, which net/http leaves out of its error.

@@ -16,8 +16,8 @@ const (
 	// maxKept is the most that is held in memory while a retry waits.
 	maxKept = 1 << 20
 
-	// A retry waits longKeep for a body that is on its way, which is enough for a slow link or a busy
-	// process. That is one which is declared to fit, or of unknown length and begun within briefKeep.
+	// A body gets longKeep to arrive, which is enough for a slow link or a busy process. It may
+	// delay the retry for that long only if it is declared to fit, and otherwise for briefKeep.
 	briefKeep, longKeep = 100 * time.Millisecond, time.Second
 )
 
@@ -30,11 +30,16 @@ var (
 // A keptBody gives the bytes that were read from a response's body before it was
 // returned, and then the rest.
 //
-// Its fields are written only before RoundTrip returns, by its goroutine.
+// Its fields are written only before RoundTrip returns. Between detach and wait, kept and err
+// belong to the goroutine that detach starts.
 type keptBody struct {
 	source io.ReadCloser
 	kept   bytes.Buffer
 	err    error // if set, this follows kept, and source is not read again
+
+	// These are set by detach.
+	interrupt func()
+	detached  chan struct{} // closed when the source has been
 }
 
 // keepBody puts a keptBody into resp. It returns nil if resp has nothing to keep.
@@ -57,7 +62,14 @@ func (b *keptBody) Read(p []byte) (int, error) {
 	return b.source.Read(p)
 }
 
-func (b *keptBody) Close() error { return b.source.Close() }
+func (b *keptBody) Close() error {
+	if b.detached == nil {
+		return b.source.Close()
+	}
+	b.interrupt()
+	b.wait()
+	return nil
+}
 
 // readAndKeep reads from the source into both p and kept.
 func (b *keptBody) readAndKeep(p []byte) (int, error) {
@@ -69,34 +81,45 @@ func (b *keptBody) readAndKeep(p []byte) (int, error) {
 
 // detach keeps what it can of a body that is declared to have length bytes, within limit, and closes
 // the source. That frees the connection, which can be used again if the whole body was read.
+// If the body is slow, this goes on while the retry waits, so call wait before Read.
 //
 // cancel ends the request's context. If it is nil, the source must bear a Close during a Read.
 func (b *keptBody) detach(length int64, limit time.Duration, cancel func()) {
-	source := b.source
-	closeSource := sync.OnceFunc(func() { _ = source.Close() })
+	closeSource := sync.OnceFunc(func() { _ = b.source.Close() })
+	b.interrupt, b.detached = cancel, make(chan struct{})
 	if cancel == nil {
-		cancel = closeSource
+		b.interrupt = closeSource
 	}
-	if b.err == nil {
-		b.keepRest(length, limit, cancel)
+	go func() {
+		defer close(b.detached)
+		b.keepRest(min(longKeep, limit))
+		b.interrupt() // first, or HTTP/2's Close would wait for an upload that has stalled
+		closeSource()
+	}()
+	if length > 0 && length <= maxKept {
+		b.wait()
+		return
 	}
-	cancel() // first, or HTTP/2's Close would wait for an upload that has stalled
-	closeSource()
-	b.source = http.NoBody
+	select {
+	case <-b.detached:
+	case <-time.After(briefKeep):
+	}
 }
 
-func (b *keptBody) keepRest(length int64, limit time.Duration, interrupt func()) {
-	patience := briefKeep
-	if length > 0 && length <= maxKept {
-		patience = longKeep
+// wait returns when detach, if it was called, has kept all that it will. b may be nil.
+func (b *keptBody) wait() {
+	if b != nil && b.detached != nil {
+		<-b.detached
 	}
-	start, timer := time.Now(), time.AfterFunc(min(patience, limit), interrupt)
+}
+
+func (b *keptBody) keepRest(limit time.Duration) {
+	if b.err != nil {
+		return
+	}
+	timer := time.AfterFunc(limit, b.interrupt)
 	for p := make([]byte, 4<<10); b.err == nil && b.kept.Len() <= maxKept; {
 		_, _ = b.readAndKeep(p)
-		if length < 0 && patience < longKeep && timer.Stop() {
-			patience = longKeep
-			timer.Reset(min(patience, limit) - time.Since(start))
-		}
 	}
 	switch inTime := timer.Stop(); {
 	case b.err == nil:

@@ -244,16 +244,35 @@ func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
 
 func TestStalledBodyIsInterruptedOverAnyBase(t *testing.T) {
 	bothProtocolsInFakeTime(t, func(t *testing.T, serve serveFunc) {
-		s := serve(func(n int, w http.ResponseWriter, r *http.Request) {
-			if n%2 == 1 {
-				w.WriteHeader(503)
-				stall(w, r)
+		for _, beginning := range []string{"", "<html>"} {
+			s := serve(func(n int, w http.ResponseWriter, r *http.Request) {
+				if n%2 == 1 {
+					w.WriteHeader(503)
+					_, _ = io.WriteString(w, beginning)
+					stall(w, r)
+				}
+			})
+			for kind, base := range s.bases() {
+				start := time.Now()
+				if got := s.over(base).get(); got.status != 200 || time.Since(start) != 100*time.Millisecond {
+					t.Errorf("%q, %s: got %+v after %v", beginning, kind, got, time.Since(start))
+				}
 			}
-		})
+		}
+	})
+}
+
+func TestBodyThatBeginsLateIsKept(t *testing.T) {
+	bothProtocolsInFakeTime(t, func(t *testing.T, serve serveFunc) {
+		s := serve(func(_ int, w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(503)
+			w.(http.Flusher).Flush()
+			time.Sleep(300 * time.Millisecond)
+			_, _ = io.WriteString(w, "busy")
+		}, func(o *retry.StandardOptions) { o.RateLimiter = refusingAfterAQueue{} })
 		for kind, base := range s.bases() {
-			start := time.Now()
-			if got := s.over(base).get(); got.status != 200 || time.Since(start) != 100*time.Millisecond {
-				t.Errorf("%s: got %+v after %v", kind, got, time.Since(start))
+			if got := s.over(base).get(); got.body != "busy" || reasonOf(got.err) != retry.QuotaExceeded {
+				t.Errorf("%s: got %+v", kind, got)
 			}
 		}
 	})
