@@ -113,17 +113,18 @@ func (r *retirement) suits(req *http.Request, large, repeatable bool) bool {
 
 // Traced reports whether the request must be sent with a context from [Attempt.Trace].
 // That is so whenever it Retires.
-func (a Attempt) Traced() bool { return a.seen != nil }
+func (a *Attempt) Traced() bool { return a.seen != nil }
 
 // Trace returns a context through which a learns its connection.
-func (a Attempt) Trace(ctx context.Context) context.Context {
+func (a *Attempt) Trace(ctx context.Context) context.Context {
 	if !a.Traced() {
 		return ctx
 	}
-	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: a.gotConn})
+	traced := *a // so that a itself can stay on its caller's stack
+	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: traced.gotConn})
 }
 
-func (a Attempt) gotConn(got httptrace.GotConnInfo) {
+func (a *Attempt) gotConn(got httptrace.GotConnInfo) {
 	if got.Conn == nil { // from a stub
 		return
 	}
@@ -143,7 +144,7 @@ func (a Attempt) gotConn(got httptrace.GotConnInfo) {
 }
 
 // HasRetired reports whether the request has carried Close to a connection.
-func (a Attempt) HasRetired() bool {
+func (a *Attempt) HasRetired() bool {
 	if !a.Retires {
 		return false
 	}
@@ -153,7 +154,7 @@ func (a Attempt) HasRetired() bool {
 }
 
 // Answered records a response. failed says that it is a Transient failure.
-func (a Attempt) Answered(resp *http.Response, failed bool) {
+func (a *Attempt) Answered(resp *http.Response, failed bool) {
 	w := a.w
 	if w == nil {
 		return
@@ -187,7 +188,7 @@ func (a Attempt) Answered(resp *http.Response, failed bool) {
 
 // Unanswered records that the request, which was sent with ctx, got err and no response.
 // Only a timeout over HTTP/2 matters: after anything else, net/http drops a bad connection itself.
-func (a Attempt) Unanswered(ctx context.Context, err error) {
+func (a *Attempt) Unanswered(ctx context.Context, err error) {
 	w := a.w
 	if w == nil || w.proto.Load() == 1 || !timedOut(ctx, err) {
 		return

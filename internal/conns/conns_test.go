@@ -194,7 +194,7 @@ func TestMemoryIsBoundedAndFreed(t *testing.T) {
 		}
 		time.Sleep(watchFor + time.Second)
 		p.send(1, works)
-		if p.conns != nil || p.Begin(get("a"), 0, true).Traced() {
+		if a := p.Begin(get("a"), 0, true); p.conns != nil || a.Traced() {
 			t.Error("the watch is still on")
 		}
 	})
