@@ -41,6 +41,9 @@ type Window struct {
 
 	paidRetries, others queue.Queue[applicant] // served in that order; see [PaidRetry]
 	newestFirstUntil    time.Time
+
+	// reminder runs while attempts wait for the width, so that it gives up even if no attempt ever ends.
+	reminder *time.Timer
 }
 
 // wideOpen limits nothing, and so never changes. Sharing it keeps retryers small.
@@ -102,11 +105,12 @@ func (w *Window) Wait(ctx context.Context, kind Kind) (Slot, error) {
 	}
 	me := line.Join(applicant{joined: now, left: pause.Left(ctx, now)})
 	at := &me.Value
-	for !at.slot.Held() && at.err == nil && ctx.Err() == nil {
-		w.unlock()
-		pause.Until(ctx, me.Woken(), trialTime) // so that the width gives up even if no attempt ever ends
-		w.lock()
+	w.unlock()
+	select {
+	case <-me.Woken():
+	case <-ctx.Done():
 	}
+	w.lock()
 	if err := ctx.Err(); err != nil {
 		line.Leave(me)
 		w.free(at.slot)
@@ -204,6 +208,24 @@ func (w *Window) unlock() {
 	if w.adaptive {
 		w.on.Store(w.width.on())
 		w.listening.Store(w.width.listening())
+	}
+	if w.waiting() == 0 || !w.width.on() {
+		w.stopReminder()
+	} else if w.reminder == nil {
+		w.reminder = time.AfterFunc(trialTime, w.remind)
+	}
+}
+
+func (w *Window) remind() {
+	w.lock()
+	defer w.unlock()
+	w.stopReminder() // unlock starts it again
+}
+
+func (w *Window) stopReminder() {
+	if w.reminder != nil {
+		w.reminder.Stop()
+		w.reminder = nil
 	}
 }
 
