@@ -24,6 +24,7 @@ import (
 	"github.com/retryquota/retryquota/ratelimit"
 	"github.com/retryquota/retryquota/retry"
 	"github.com/retryquota/retryquota/retryhttp"
+	"github.com/retryquota/retryquota/retrysql"
 	"github.com/retryquota/retryquota/window"
 )
 
@@ -124,6 +125,15 @@ type status int
 func (s status) Error() string       { return strconv.Itoa(int(s)) }
 func (s status) HTTPStatusCode() int { return int(s) }
 
+type vendorError struct{ StatusCode int }
+
+func (e *vendorError) Error() string { return strconv.Itoa(e.StatusCode) }
+
+type emptyTx struct{}
+
+func (emptyTx) Commit(context.Context) error   { return nil }
+func (emptyTx) Rollback(context.Context) error { return nil }
+
 func wrapped(err error, depth int) error {
 	for range depth {
 		err = fmt.Errorf("layer: %w", err)
@@ -200,6 +210,20 @@ func retryWorkloads(ctx context.Context, add addFunc) {
 	add("Status", 0, func() func(int) {
 		r := retry.NewStandard()
 		return func(int) { r.Status() }
+	})
+	add("Do/success/MaxInFlight/Adaptive", anyAllocs, func() func(int) {
+		r := retry.NewStandard(func(o *retry.StandardOptions) { o.MaxInFlight, o.Adaptive = 4, true })
+		return func(int) { _, _ = retry.Do(ctx, r, func(context.Context) (int, error) { return 0, nil }) }
+	})
+	add("Classify/field", 0, func() func(int) {
+		var err error = &vendorError{StatusCode: http.StatusServiceUnavailable}
+		return func(int) { retry.Classify(err) }
+	})
+	add("TransactWith/success", 0, func() func(int) {
+		r, begin := retry.NewStandard(), func(context.Context) (emptyTx, error) { return emptyTx{}, nil }
+		return func(int) {
+			_ = retrysql.TransactWith(ctx, r, begin, func(context.Context, emptyTx) error { return nil })
+		}
 	})
 	add("Call/success", 0, func() func(int) {
 		r := retry.NewStandard()
@@ -304,6 +328,19 @@ func httpWorkloads(ctx context.Context, add addFunc) {
 		req := httptest.NewRequestWithContext(own, http.MethodGet, "https://example.com/", nil)
 		return func(int) { _, _ = transport.RoundTrip(req) }
 	})
+	for _, hosts := range []int{10, 4000} {
+		add(fmt.Sprint("HTTP/Retryers/hosts=", hosts), anyAllocs, func() func(int) {
+			transport := retryhttp.NewTransport(stub(200))
+			for i := range hosts {
+				_, _ = transport.RoundTrip(httptest.NewRequest(http.MethodGet, fmt.Sprintf("https://h%d.example.com/", i), nil))
+			}
+			return func(int) {
+				for _, r := range transport.Retryers() {
+					r.Status()
+				}
+			}
+		})
+	}
 	add("HTTP/Check", anyAllocs, func() func(int) {
 		resp := &http.Response{StatusCode: http.StatusTooManyRequests, Header: http.Header{"X-Ratelimit-Remaining": {"0"}, "X-Ratelimit-Reset": {"30"}}}
 		return func(int) { _ = retryhttp.Check(resp) }
