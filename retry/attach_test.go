@@ -154,6 +154,24 @@ func TestAttachDoesNotHandOverACutOffBody(t *testing.T) {
 	})
 }
 
+func TestAPanicInAStackLosesNoTokens(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		defer func() {
+			if recover() != "boom" {
+				t.Error("the panic was lost")
+			}
+			r.want(t, 2, 400)
+		}()
+		_, _ = invoke(t.Context(), nil, func(*http.Request) (*http.Response, error) {
+			if r.calls++; r.calls == 2 {
+				panic("boom")
+			}
+			return answer(503)
+		}, r.Attach)
+	})
+}
+
 func TestSDKReleasesSettleOnce(t *testing.T) {
 	r := newRig(func(o *retry.StandardOptions) { o.RateLimiter = mintingLimiter{o.RateLimiter} })
 	for _, results := range [][]error{{nil, nil}, {errBusy, nil}} {

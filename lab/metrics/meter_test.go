@@ -102,7 +102,7 @@ func TestMeterObserverWithOpenTelemetry(t *testing.T) {
 		_, _ = retry.Do(ctx, named("users"), fail)
 
 		// After six failures the dependency is down, and a retry is held until it goes as a probe.
-		stock := named("stock")
+		stock := named("stock").With(func(o *retry.StandardOptions) { o.Backoff = fixedBackoff(time.Second) })
 		for range 5 {
 			call := stock.Begin(t.Context())
 			_ = call.Final(context.DeadlineExceeded)
@@ -159,7 +159,7 @@ func TestMeterObserverWithOpenTelemetry(t *testing.T) {
 		"retryquota.attempts name=stock":                     "7{attempt}",
 		"retryquota.retries name=stock":                      "1{retry}",
 		"retryquota.stops name=stock,reason=not_replayable":  "5{call}",
-		"retryquota.delay name=stock":                        "1 2s",
+		"retryquota.delay name=stock":                        "1 1s",
 		"retryquota.held name=stock,sent=true":               "1 0.2s",
 		"retryquota.balance name=stock":                      "40{token}",
 		"retryquota.balance name=users":                      "40{token}",
