@@ -11,8 +11,9 @@
 // This package holds only that error. Pick a package by the job:
 //
 //   - [github.com/retryquota/retryquota/retry] retries any function, an AWS SDK
-//     client or a smithy-go stack. It can also pace a batch job to a server's limit.
+//     client or a smithy-go stack. It can also slow down to what a dependency can take.
 //   - [github.com/retryquota/retryquota/retryhttp] retries for an http.Client.
+//   - [github.com/retryquota/retryquota/retrysql] retries database transactions.
 //   - [github.com/retryquota/retryquota/ratelimit] has the quotas themselves,
 //     which also fit the AWS SDK's own retryer.
 //   - [github.com/retryquota/retryquota/budget] limits first attempts to a rate,

@@ -7,5 +7,8 @@
 // them.
 //
 // The package can replace github.com/aws/aws-sdk-go-v2/aws/ratelimit by a change
-// of import path.
+// of import path. The answers are the same, except that a refund that overflows fills the bucket,
+// a release func refunds only once, and a zero TokenRateLimit is empty. errors.As into our
+// QuotaExceededError misses a refusal by the SDK's own quota, so while any client keeps that,
+// match the SDK's error, which finds both.
 package ratelimit

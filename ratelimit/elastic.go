@@ -18,7 +18,9 @@ type ElasticOptions struct {
 	Tokens uint
 
 	// Window is how long a deposit keeps the capacity raised. The default is
-	// 10 s, and 0 fixes the capacity at Tokens.
+	// 10 s, and 0 fixes the capacity at Tokens. Deposits expire a tenth of a Window at a
+	// time. Without holding, an outage spends the savings in its first second, so a shorter
+	// Window lowers that burst, and rides out smaller brownouts.
 	Window time.Duration
 
 	// Trickle is the time in which one token comes back by itself. The default

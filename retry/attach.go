@@ -11,16 +11,26 @@ import (
 
 // Attach is a smithy-go API option: append it to a client's APIOptions.
 //
-// On an AWS SDK client, whose Retryer must be r or come from [Standard.With], it
-// completes the SDK's own loop. It holds retries while the service is down; refunds a
-// retry that is canceled during its backoff, which the SDK does not; stops at once when
-// a backoff would pass the deadline; applies AttemptTimeout, except to long polls and
-// two-way event streams; and reports every [Event] in full.
+// On a stack without the AWS SDK's retry step it adds one, at the front of Finalize, which assumes
+// that the operation is safe to repeat, and rewinds the request's stream.
 //
-// On a stack without the SDK's retry step it adds one, which assumes that the
-// operation is safe to repeat, and rewinds the request's stream.
+// On an SDK client, whose Retryer must be r or come from [Standard.With], it completes the SDK's
+// own loop. These need it:
 //
-// On both, a response body that is handed to the caller outlives AttemptTimeout.
+//   - Holding. A held retry is signed when it goes.
+//   - Retiring an HTTP/1 connection that keeps failing.
+//   - MaxInFlight, and all of Adaptive but its rate.
+//   - A refund for a retry that is canceled during its backoff.
+//   - Stopping at once, and for free, if a backoff would pass the deadline or a stream cannot be rewound.
+//   - A deposit for a 4xx that blames the request. Only a request that was sent earns tokens.
+//   - AttemptTimeout. It covers the upload, the wait for the answer, and a body that the SDK reads
+//     itself, but not one that is handed to the caller. It leaves alone two-way event streams, and long
+//     polls such as those of SQS, Step Functions and SWF.
+//   - Complete events, and a [Watch] that sees more than a server's refusal.
+//
+// The SDK's loop does not see a throttle that Adaptive sends again, or a retry after [Progress]. Its
+// logs, its metrics and its header Amz-Sdk-Request count those as part of one attempt, whose duration
+// also includes holding and pacing. A long poll still sleeps for a backoff when the quota refuses.
 func (r *Standard) Attach(stack *middleware.Stack) error {
 	// Remove the steps of an earlier Attach, so that only the last one applies.
 	remove(stack.Initialize, attachmentID)

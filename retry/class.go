@@ -63,7 +63,7 @@ func nameOf(kind string, value int, names ...string) string {
 // These errors are classed by their code alone. For transactions, use package retrysql.
 //
 //   - A method SQLState() string, as in pgx and lib/pq: 40001 and 40P01 are [Conflict]. Class 08,
-//     53300 and 57P01 to 57P03 are Transient, as is driver.ErrBadConn.
+//     53300, 57P01 to 57P03 and 57P05 are Transient, as is driver.ErrBadConn.
 //   - go-sql-driver/mysql: 1205 and 1213 are Conflict. 1040, 1053 and 1927 are Transient.
 //   - mattn/go-sqlite3 and modernc.org/sqlite: BUSY and LOCKED_SHAREDCACHE are Conflict.
 //   - go-redis: TxFailedErr is Conflict. LOADING, READONLY, MASTERDOWN, CLUSTERDOWN, TRYAGAIN,

@@ -43,12 +43,17 @@ func (r Reason) String() string {
 // An Error reports that retries stopped. errors.Is and errors.As reach both the
 // last failure and the cause of the stop, such as a QuotaExceededError or the
 // context's error. It is itself [Fatal], so nested loops do not multiply.
+//
+// When the caller's context ends during an attempt, the Reason is [Deadline] or [Canceled]. An
+// op's own error still comes back unchanged then if it is Fatal and marked, or the dependency's
+// answer, or an unknown error of a first attempt.
 type Error struct {
 	Reason   Reason
 	Attempts int   // how many were sent; 0 under the AWS SDK without Attach, where it is not known
 	Last     error // the last attempt's error; nil if there was no attempt
 
-	stopMark
+	stopMark //nolint:unused // its method is what package classify looks for
+
 	name     string
 	cause    error
 	omitLast bool // the AWS SDK prints Last beside this error

@@ -75,6 +75,7 @@ func ExampleCall() {
 	commit := func(context.Context) error { return errLocked }
 
 	call := r.Begin(context.Background())
+	defer call.Abandon()
 	for {
 		again, err := call.Next(commit(call.Context()))
 		if !again {

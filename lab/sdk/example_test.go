@@ -100,7 +100,7 @@ func Example_progress() {
 	ctx, cfg, items := context.Background(), direct(orders, nil), puts(40)
 
 	cfg.RetryMode = aws.RetryModeAdaptive
-	db := withOurRetryer(cfg) // the recipe of level 3
+	db := withOurRetryer(cfg)
 	batches := retry.NewStandard(func(s *retry.StandardOptions) { s.Adaptive = true })
 	for batch := range slices.Chunk(items, 25) {
 		if err := writeBatch(ctx, batches, db, batch); err != nil {

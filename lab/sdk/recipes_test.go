@@ -23,8 +23,8 @@ import (
 // recipes are those of docs/aws-sdk.md, and the client whose settings they must keep.
 var recipes = map[string]func(aws.Config) *dynamodb.Client{
 	"stock":   func(cfg aws.Config) *dynamodb.Client { return dynamodb.NewFromConfig(cfg) },
-	"level 2": withElasticQuota,
-	"level 3": withOurRetryer,
+	"the SDK's retryer": withElasticQuota,
+	"our retryer": withOurRetryer,
 }
 
 func TestRecipesKeepTheAttempts(t *testing.T) {
