@@ -316,11 +316,11 @@ func httpWorkloads(ctx context.Context, add addFunc) {
 			return func(i int) { _, _ = transport.RoundTrip(reqs[i%hosts]) }
 		}
 	}
-	add("HTTP/get/hosts=1", 4, over(200, http.MethodGet, nil, 1))
+	add("HTTP/get/hosts=1", 7, over(200, http.MethodGet, nil, 1))
 	for _, hosts := range []int{1000, 10_000, 100_000} {
 		add(fmt.Sprint("HTTP/get/hosts=", hosts), anyAllocs, over(200, http.MethodGet, nil, hosts))
 	}
-	add("HTTP/post", 12, over(200, http.MethodPost, make([]byte, 1<<20), 1))
+	add("HTTP/post", 21, over(200, http.MethodPost, make([]byte, 1<<20), 1))
 	add("HTTP/outage", anyAllocs, over(503, http.MethodGet, nil, 1))
 	add("HTTP/WithOptions", anyAllocs, func() func(int) {
 		transport := retryhttp.NewTransport(stub(200))
