@@ -62,7 +62,7 @@ type Error struct {
 }
 
 // stopMark is how package classify knows an Error.
-type stopMark = classify.Stop
+type stopMark = classify.Stop //nolint:unused // Error embeds it
 
 // Error gives the last failure, then why it was not retried. URLs in the failure
 // lose their user, query and fragment, where secrets travel.

@@ -22,9 +22,9 @@ import (
 
 // recipes are those of docs/aws-sdk.md, and the client whose settings they must keep.
 var recipes = map[string]func(aws.Config) *dynamodb.Client{
-	"stock":   func(cfg aws.Config) *dynamodb.Client { return dynamodb.NewFromConfig(cfg) },
+	"stock":             func(cfg aws.Config) *dynamodb.Client { return dynamodb.NewFromConfig(cfg) },
 	"the SDK's retryer": withElasticQuota,
-	"our retryer": withOurRetryer,
+	"our retryer":       withOurRetryer,
 }
 
 func TestRecipesKeepTheAttempts(t *testing.T) {
