@@ -50,8 +50,6 @@ require (
 	golang.org/x/net v0.59.0 // indirect
 	golang.org/x/sync v0.23.0 // indirect
 	golang.org/x/sys v0.50.0 // indirect
-	google.golang.org/genproto/googleapis/rpc v0.0.0-20251029180050-ab9386a59fda // indirect
-	google.golang.org/protobuf v1.36.12 // indirect
 )
 
 require (
@@ -77,7 +75,7 @@ require (
 	github.com/juju/ratelimit v1.0.2
 	github.com/prometheus/client_golang v1.25.0
 	github.com/redis/go-redis/v9 v9.24.1
-	github.com/retryquota/retryquota v0.0.0-20270102063119-40cdc8f80e00
+	github.com/retryquota/retryquota v0.0.0-20270102101413-f2e2b45c6822
 	github.com/retryquota/retryquota/retrygrpc v0.0.0
 	github.com/retryquota/retryquota/stores v0.0.0
 	github.com/sethvargo/go-retry v0.7.0
@@ -89,7 +87,9 @@ require (
 	golang.org/x/text v0.42.0
 	golang.org/x/time v0.16.0
 	gonum.org/v1/plot v0.17.0
+	google.golang.org/genproto/googleapis/rpc v0.0.0-20251029180050-ab9386a59fda
 	google.golang.org/grpc v1.78.0
+	google.golang.org/protobuf v1.36.12
 )
 
 replace (
