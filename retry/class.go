@@ -103,7 +103,7 @@ func After(err error, d time.Duration) error { return classify.After(err, d) }
 // Progress says that the attempt did part of the work before it failed with err, as
 // when a batch comes back with some items unprocessed. The retry is then free, and the
 // backoff and the count towards MaxAttempts start again, so only its context bounds a
-// call that keeps progressing.
+// call that keeps progressing. A MaxAttempts of 1 still means one attempt.
 //
 // err keeps its class, except that it becomes [Transient] if it is [Fatal] without a
 // [Mark]. The text is unchanged, and nil stays nil.

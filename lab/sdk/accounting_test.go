@@ -99,7 +99,7 @@ func TestAccountingMatches(t *testing.T) {
 	}
 }
 
-// The table of accounting in docs/aws-sdk.md, on both sides.
+// Where our accounting departs from the SDK's, so that a healthy service does not drain the quota.
 func TestDeparturesInAccounting(t *testing.T) {
 	var (
 		unavailable = responseError(503, &smithy.GenericAPIError{Code: "ServiceUnavailable"})

@@ -435,7 +435,7 @@ func TestNoErrorOutlivesItsCall(t *testing.T) {
 	})
 }
 
-// What docs/aws-sdk.md says that our retryer cannot do without Attach.
+// What Attach's doc comment says that our retryer cannot do without Attach.
 func TestWithoutAttach(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, start := newRig(func(o *retry.StandardOptions) { o.Backoff, o.AttemptTimeout = backoff(time.Hour), time.Second }), time.Now()
@@ -459,7 +459,7 @@ func TestWithoutAttach(t *testing.T) {
 	}
 }
 
-// The two warnings of docs/aws-sdk.md.
+// Two warnings: that of package ratelimit's comment, and one of docs/aws-sdk.md.
 
 func TestOurQuotaErrorDoesNotMatchTheSDKsOwn(t *testing.T) {
 	for quota, wantOurs := range map[awsretry.RateLimiter]bool{awsratelimit.NewTokenRateLimit(0): false, ratelimit.NewTokenRateLimit(0): true} {
