@@ -3,22 +3,36 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"io"
+	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/retryquota/retryquota/retry"
 )
 
 func main() {
 	r := retry.NewStandard() // one for each dependency, shared by all its calls
-	attempts := 0
-	answer, err := retry.Do(context.Background(), r, func(context.Context) (string, error) {
-		attempts++
-		if attempts < 3 {
-			// Network faults, 503s and throttles are retried. An unknown error is not, unless marked.
-			return "", retry.Mark(errors.New("not ready"), retry.Transient)
+	for _, downFor := range []time.Duration{time.Second, time.Hour} {
+		var requests, lost atomic.Int64
+		start := time.Now()
+		fetch := func(context.Context) error {
+			requests.Add(1)
+			if time.Since(start) < downFor {
+				return io.ErrUnexpectedEOF // a connection that broke
+			}
+			return nil
 		}
-		return "ok", nil
-	})
-	fmt.Println(answer, err, attempts) // ok <nil> 3
+		var calls sync.WaitGroup
+		for range 1000 {
+			calls.Go(func() {
+				if err := retry.Run(context.Background(), r, fetch); err != nil {
+					lost.Add(1)
+				}
+			})
+		}
+		calls.Wait()
+		fmt.Printf("down for %v: %d calls lost, %d requests\n", downFor, lost.Load(), requests.Load())
+	}
 }

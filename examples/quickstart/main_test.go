@@ -1,6 +1,29 @@
 package main
 
-func Example() {
-	main()
-	// Output: ok <nil> 3
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+	"testing/synctest"
+)
+
+// The README says that none is lost in the restart, and that the outage sees few retries.
+func TestOutput(t *testing.T) {
+	out, err := os.Create(filepath.Join(t.TempDir(), "stdout"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = out.Close() }()
+	stdout := os.Stdout
+	os.Stdout = out
+	synctest.Test(t, func(*testing.T) { main() })
+	os.Stdout = stdout
+
+	printed, _ := os.ReadFile(out.Name())
+	var restart, outage int
+	_, err = fmt.Sscanf(string(printed), "down for 1s: 0 calls lost, %d requests\ndown for 1h0m0s: 1000 calls lost, %d requests", &restart, &outage)
+	if err != nil || restart > 2020 || outage > 1040 {
+		t.Errorf("%v in:\n%s", err, printed)
+	}
 }
