@@ -26,7 +26,8 @@ func redisClient(t *testing.T, s *testserver.Server) *redis.Client {
 
 func TestRedisAnswers(t *testing.T) {
 	t.Parallel()
-	ctx, client := t.Context(), redisClient(t, testserver.Redis(t, "redis-server"))
+	server := testserver.Redis(t, "redis-server")
+	ctx, client := t.Context(), redisClient(t, server)
 	expectCode := func(code string, err error, class retry.Class) {
 		t.Helper()
 		if err == nil || !strings.HasPrefix(err.Error(), code) {
@@ -52,9 +53,10 @@ func TestRedisAnswers(t *testing.T) {
 	check(t, client.ConfigSet(ctx, "min-replicas-to-write", "1").Err())
 	expectCode("NOREPLICAS", set(), retry.Transient)
 
-	blocked := make(chan error)
+	// Redis hangs up after UNBLOCKED, so that connection must not go back to client's pool.
+	reader, blocked := redisClient(t, server), make(chan error)
 	go func() {
-		blocked <- client.XRead(ctx, &redis.XReadArgs{Streams: []string{"s", "$"}, Block: time.Minute}).Err()
+		blocked <- reader.XRead(ctx, &redis.XReadArgs{Streams: []string{"s", "$"}, Block: time.Minute}).Err()
 	}()
 	testserver.Eventually(t, "a blocked client", func() bool { return strings.Contains(client.Info(ctx).Val(), "blocked_clients:1") })
 	check(t, client.Do(ctx, "REPLICAOF", "127.0.0.1", testserver.FreePort(t)).Err())
