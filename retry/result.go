@@ -37,6 +37,15 @@ func (res *result) class() Class { return Class(res.Class) }
 // refusesRetry reports whether the server said not to retry a failure that is otherwise retried.
 func (res *result) refusesRetry() bool { return res.Refused && res.class() != Fatal }
 
+// needsHeaders reports whether res is retried only for want of its response's headers, which might
+// show that retryhttp has stopped at it.
+func (res *result) needsHeaders() bool {
+	return res.Headerless && res.class() != Fatal && !res.Marked && !res.Progress
+}
+
+// giveUp makes res the failure of a layer beneath that has dealt with retries.
+func (res *result) giveUp() { res.Class, res.GaveUp = classify.Fatal, true }
+
 // A health is what a result says about the dependency.
 type health int
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 
+	"github.com/retryquota/retryquota/internal/beneath"
 	"github.com/retryquota/retryquota/internal/classify"
 	"github.com/retryquota/retryquota/retry"
 )
@@ -12,8 +13,8 @@ import (
 // nil if they did not: resp is a success, or not of a kind that is retried.
 //
 // An op under [retry.Do] should return this error, so that Do does not retry as well. The error
-// that an API's client makes of resp has that effect too, if it keeps resp or its Header. For that,
-// the Header has the key "Retryquota:Stopped", which net/http never sends or receives.
+// that an API's client makes of resp has that effect too; see [retry.Do]. For that, resp's
+// Header has the key "Retryquota:Stopped", which net/http never sends or receives.
 func Stopped(resp *http.Response) error {
 	if stop := stopAt(resp); stop != nil {
 		return stop
@@ -32,6 +33,7 @@ type stopKey struct{}
 
 func noteStop(ctx context.Context, resp *http.Response, stop *retry.Error) {
 	classify.NoteStop(resp)
+	beneath.NoteStop(ctx)
 	resp.Request = resp.Request.WithContext(context.WithValue(ctx, stopKey{}, stopNote{resp, stop}))
 }
 

@@ -47,6 +47,10 @@ type Facts struct {
 	Refused  bool // the server said not to retry
 	Rejected bool // the class says that the server did not act
 	Answer   Answer
+
+	// Headerless says that the error has the shape of an HTTP response's, but lacks the headers
+	// that would show whether retryhttp has stopped at that response.
+	Headerless bool
 }
 
 // Examine classes err, and collects what else a retryer needs to know of it. custom is the user's
@@ -57,7 +61,7 @@ func Examine(err error, custom func(error) Class) Facts {
 	f := Facts{
 		Hint: t.hint, Stop: t.stop, GaveUp: t.stop != nil || t.gaveUp,
 		Marked: t.mark != nil, Progress: t.progress && t.stop == nil, Refused: t.refused,
-		Answer: t.answer(),
+		Answer: t.answer(), Headerless: t.hasReply && !t.hasHeaders,
 	}
 	if custom == nil || t.mark != nil || t.stop != nil || err == nil {
 		f.Class = t.class(err)

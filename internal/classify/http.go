@@ -129,6 +129,7 @@ func (t *traits) noteReply(err error, s *shape, above covered) {
 // noteHeaders notes the wait of a reply of the given class, and whether the reply is final: a layer
 // beneath has dealt with retries, or the server said not to retry.
 func (t *traits) noteHeaders(r reply, class Class, above covered) {
+	t.hasReply, t.hasHeaders = t.hasReply || !r.declared, t.hasHeaders || len(r.header) > 0
 	if class != Fatal && (r.retried || r.header[stoppedKey] != nil || ShouldRetrySays(r.header, "false")) {
 		t.gaveUp = true
 	}

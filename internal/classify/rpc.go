@@ -39,10 +39,13 @@ func isGetter(m reflect.Method) bool { return m.Type.NumIn() == 1 && m.Type.NumO
 func (t *traits) noteRPC(err error, s *shape, above covered) {
 	t.rpc = ofRPCCode(s.rpcCode(err))
 
-	// connect keeps the response's headers. Meta writes to an error that has none, and another
-	// goroutine may be reading that error.
-	if e, ok := err.(interface{ Meta() http.Header }); ok && s.meta.in(err).IsValid() && !s.meta.in(err).IsNil() {
-		t.noteHeaders(reply{header: e.Meta()}, t.rpc.class, above)
+	// connect keeps the response's headers, unless that is a proxy's page.
+	if e, ok := err.(interface{ Meta() http.Header }); ok && s.meta.in(err).IsValid() {
+		var r reply
+		if !s.meta.in(err).IsNil() { // or Meta would write to an error that another goroutine may be reading
+			r.header = e.Meta()
+		}
+		t.noteHeaders(r, t.rpc.class, above)
 	}
 }
 

@@ -94,9 +94,9 @@ func TestShapes(t *testing.T) {
 		err    error
 		want   Facts
 	}{
-		{"a method", byMethod{status: 503}, Facts{Class: Transient, Answer: BlamesServer}},
-		{"a field, wrapped", fmt.Errorf("a: %w", &byField{StatusCode: 429}), Facts{Class: Throttle, Rejected: true, Answer: BlamesServer}},
-		{"a promoted field", byEmbedded{&byField{StatusCode: 404}}, Facts{Answer: BlamesRequest}},
+		{"a method", byMethod{status: 503}, Facts{Class: Transient, Answer: BlamesServer, Headerless: true}},
+		{"a field, wrapped", fmt.Errorf("a: %w", &byField{StatusCode: 429}), Facts{Class: Throttle, Rejected: true, Answer: BlamesServer, Headerless: true}},
+		{"a promoted field", byEmbedded{&byField{StatusCode: 404}}, Facts{Answer: BlamesRequest, Headerless: true}},
 		{"a wait", response(503, "Retry-After", "7"), Facts{Class: Transient, Hint: 7 * time.Second, Answer: BlamesServer}},
 		{"the longer of two waits", errors.Join(response(503, "Retry-After", "1"), response(503, "Retry-After", "7")),
 			Facts{Class: Transient, Hint: 7 * time.Second, Answer: BlamesServer}},
@@ -106,8 +106,8 @@ func TestShapes(t *testing.T) {
 		{"told to retry", response(409, "X-Should-Retry", "true"), Facts{Class: Transient, Answer: BlamesRequest}},
 		{"told not to", response(503, "X-Should-Retry", "false"), Facts{GaveUp: true, Answer: BlamesServer}},
 		{"a 400 is no give-up", response(400, "X-Should-Retry", "false"), Facts{Answer: BlamesRequest}},
-		{"a token endpoint's 429 is not the dependency's", inRequest(response(429)), Facts{Class: Transient}},
-		{"nor is its 400", inRequest(response(400)), Facts{}},
+		{"a token endpoint's 429 is not the dependency's", inRequest(response(429)), Facts{Class: Transient, Headerless: true}},
+		{"nor is its 400", inRequest(response(400)), Facts{Headerless: true}},
 
 		{"a success is no answer", response(200), Facts{}},
 		{"a number that is no status", byField{StatusCode: 5030}, Facts{}},

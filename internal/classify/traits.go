@@ -54,6 +54,8 @@ type traits struct {
 	statusClass   Class // what the status and its headers call for
 	rpc, database verdict
 
+	hasReply, hasHeaders bool // of an HTTP response that is known by the error's shape
+
 	visited                   int
 	network                   network
 	progress, refused, gaveUp bool

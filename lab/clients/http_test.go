@@ -212,6 +212,13 @@ func TestRetriesDoNotMultiply(t *testing.T) {
 	if n := count(503, func(ctx context.Context, a *api) error { return callConnect(ctx, a.overRetryHTTP(), "", a.URL) }); n != 1 {
 		t.Errorf("connect over retryhttp sent %d POSTs", n)
 	}
+	proxy := newAPI(t, 503, "Content-Type", "text/html")
+	_ = retry.Run(t.Context(), retry.NewStandard(fast), func(ctx context.Context) error {
+		return callConnect(ctx, proxy.overRetryHTTP(), "", proxy.URL)
+	})
+	if n := proxy.requests.Load(); n != 1 {
+		t.Errorf("connect over retryhttp sent %d POSTs to a proxy that answers with a page", n)
+	}
 	if n := count(429, func(ctx context.Context, a *api) error {
 		return callOpenAI(ctx, http.MethodPost, a.URL, option.WithHTTPClient(a.Client()), option.WithMaxRetryDelay(time.Millisecond))
 	}); n != 3 {
