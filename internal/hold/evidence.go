@@ -12,6 +12,9 @@ const (
 	longOdds    = 1e-6
 	shortestRun = 6
 
+	// A census also counts its eldest attempts apart. They are few, so it takes well over half of them.
+	eldest, mostOfEldest = 32, 20
+
 	// A run is forgotten after runMemory without another failure.
 	runMemory = 5 * time.Second
 
@@ -62,6 +65,7 @@ type census struct {
 	open         bool
 	after, until Ticket // it covers the tickets above after, up to the latest that has ended
 	failed, void uint64
+	eldestFailed int // of its first eldest tickets
 }
 
 // add counts attempt t in tally, unless it began before the census did.
@@ -72,6 +76,17 @@ func (c *census) add(t Ticket, tally *uint64) {
 	}
 }
 
+func (c *census) addFailure(t Ticket) {
+	c.add(t, &c.failed)
+	if t > c.after && t <= c.after+eldest {
+		c.eldestFailed++
+	}
+}
+
+// mostFail reports whether most attempts in the census have failed, or most of its eldest. Those
+// tell sooner when failures are slow, since new attempts keep joining the rest.
+func (c *census) mostFail() bool { return c.failedAtLeast(0.5) || c.eldestFailed >= mostOfEldest }
+
 // failedAtLeast reports whether that share of the attempts in the census have failed.
 func (c *census) failedAtLeast(share float64) bool {
 	return float64(c.failed) >= share*float64(uint64(c.until-c.after)-c.void)
@@ -79,7 +94,7 @@ func (c *census) failedAtLeast(share float64) bool {
 
 func (e *evidence) down(now time.Time) bool {
 	r := &e.run
-	return r.calls >= 2 && r.length >= r.needed && e.census.failedAtLeast(0.5) && now.Sub(r.last) < runMemory
+	return r.calls >= 2 && r.length >= r.needed && e.census.mostFail() && now.Sub(r.last) < runMemory
 }
 
 // queueWillDrain reports whether, after a recovery, new retries should go behind those that are
@@ -116,7 +131,7 @@ func (e *evidence) addFailure(t, latest Ticket, isRetry bool, now time.Time) {
 	if c := &e.census; !c.open {
 		*c = census{open: true, after: latest, until: latest}
 	} else {
-		c.add(t, &c.failed)
+		c.addFailure(t)
 	}
 	if e.usual <= 0.75 {
 		e.moderateAt = now
