@@ -53,8 +53,8 @@ func TestWhichFailuresRetireAConnection(t *testing.T) {
 					t.Errorf("%s: got %+v, and the request has Close %v", tt.reason, got, req.Close)
 				}
 			}
-			if s.retirements() != tt.want || s.conns.Load() != 1+tt.want {
-				t.Errorf("%s: %d retirements, and %d connections", tt.reason, s.retirements(), s.conns.Load())
+			if s.retirements() != tt.want || s.usedConns() != 1+tt.want {
+				t.Errorf("%s: %d retirements, and %d connections", tt.reason, s.retirements(), s.usedConns())
 			}
 		}
 	})
@@ -158,8 +158,8 @@ func TestStreamOutlivesTheRetirementOfItsConnection(t *testing.T) {
 			s.get()
 		}
 		_ = w.Close()
-		if echo, err := io.ReadAll(resp.Body); err != nil || string(echo) != "xxxxx" || s.conns.Load() != 2 {
-			t.Errorf("got %q and %v, with %d connections", echo, err, s.conns.Load())
+		if echo, err := io.ReadAll(resp.Body); err != nil || string(echo) != "xxxxx" || s.usedConns() != 2 {
+			t.Errorf("got %q and %v, with %d connections", echo, err, s.usedConns())
 		}
 	})
 }
@@ -222,8 +222,8 @@ func TestUploadThatAClosingConnectionTurnsAway(t *testing.T) {
 			}
 			got := send(s.client, s.request("POST", body).WithContext(whenGivenAConn(t.Context(), interfere)))
 			s.want(got, 200, 0, requests)
-			if got.body != "signed payload" || s.conns.Load() != 2 {
-				t.Errorf("the server got %q, over one of %d connections", got.body, s.conns.Load())
+			if got.body != "signed payload" || s.usedConns() != 2 {
+				t.Errorf("the server got %q, over one of %d connections", got.body, s.usedConns())
 			}
 			f.wantClosedOnce(t)
 		}

@@ -32,6 +32,7 @@ type site struct {
 
 	mu     sync.Mutex
 	events []retry.Event
+	used   map[int]bool // the connections that have carried a request
 	// onEvent, if set, is called with each event.
 	onEvent func(retry.Event)
 }
@@ -135,11 +136,14 @@ func (l *pipeListener) Close() error { close(l.closed); return nil }
 func (*pipeListener) Addr() net.Addr { return new(net.TCPAddr) }
 
 func unstartedSite(t *testing.T, http2 bool, h handler, optFns []func(*retry.StandardOptions)) *site {
-	s := &site{t: t, quota: ratelimit.NewTokenRateLimit(500), config: &http.Server{ErrorLog: log.New(io.Discard, "", 0)}}
+	s := &site{t: t, used: map[int]bool{}, quota: ratelimit.NewTokenRateLimit(500), config: &http.Server{ErrorLog: log.New(io.Discard, "", 0)}}
 	s.config.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if (r.ProtoMajor == 2) != http2 {
 			t.Errorf("the request came by %s", r.Proto)
 		}
+		s.mu.Lock()
+		s.used[connNumber(r)] = true
+		s.mu.Unlock()
 		h(int(s.requests.Add(1)), w, r)
 	})
 	s.config.ConnContext = func(ctx context.Context, _ net.Conn) context.Context {
@@ -153,6 +157,14 @@ type connKey struct{}
 
 // connNumber returns which connection r came by, from 1.
 func connNumber(r *http.Request) int { return r.Context().Value(connKey{}).(int) }
+
+// usedConns returns how many connections have carried a request. That may be fewer than conns: now
+// and then net/http dials a spare one for HTTP/2, as it does for a plain client.
+func (s *site) usedConns() int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return int64(len(s.used))
+}
 
 // over gives s a new client, with the same retryer.
 func (s *site) over(base http.RoundTripper, optFns ...func(*retryhttp.Options)) *site {

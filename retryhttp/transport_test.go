@@ -58,8 +58,8 @@ func TestWhatIsRetried(t *testing.T) {
 			}
 			got := send(s.client, req)
 			s.want(got, tt.status, tt.reason, tt.requests)
-			if got.body != http.StatusText(tt.status) || s.quota.Remaining() != tt.balance || tt.status != 0 && s.conns.Load() != 1 {
-				t.Errorf("%+v: body %q, %d tokens, %d connections", tt, got.body, s.quota.Remaining(), s.conns.Load())
+			if got.body != http.StatusText(tt.status) || s.quota.Remaining() != tt.balance || tt.status != 0 && s.usedConns() != 1 {
+				t.Errorf("%+v: body %q, %d tokens, %d connections", tt, got.body, s.quota.Remaining(), s.usedConns())
 			}
 		}
 	})
