@@ -179,7 +179,9 @@ func TestSoak(t *testing.T) {
 			}
 			time.Sleep(phaseTime)
 		}
-		heaps, goroutines = append(heaps, testheap.Live()>>10), append(goroutines, int64(runtime.NumGoroutine()))
+		// What the workers allocate during a collection counts as live, so take the least of several.
+		heap := min(testheap.Live(), testheap.Live(), testheap.Live(), testheap.Live())
+		heaps, goroutines = append(heaps, heap>>10), append(goroutines, int64(runtime.NumGoroutine()))
 		conns = append(conns, svc.httpConns.Load()+int64(steady.PoolStats().TotalConns+shaky.PoolStats().TotalConns))
 	}
 	stop()
