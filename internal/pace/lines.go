@@ -30,10 +30,10 @@ type lines struct {
 	standby line
 }
 
-type (
-	line   = queue.Queue[place]
-	waiter = *queue.Waiter[place]
-)
+// A line is no alias, since place refers to it, and Go 1.25 cannot compile such a cycle.
+type line struct{ queue.Queue[place] }
+
+type waiter = *queue.Waiter[place]
 
 // A place describes one waiting attempt.
 type place struct {
