@@ -112,17 +112,9 @@ type State struct {
 	Hold   bool          // a retry should wait for a turn
 	Held   int
 
-	runningOut bool // the oldest hold is about to end in vain
-}
-
-// Price returns how many times its cost a retry pays if it has no turn. It makes an outage drain the
-// quota's savings in a few dozen retries, however busy the client is. behind is how many more
-// calls wait, elsewhere, for those that are held.
-func (s State) Price(behind int) uint {
-	if !s.runningOut {
-		return 1
-	}
-	return uint(1 + (s.Held+behind)/heldPerPrice)
+	// Price is how many times its cost a retry pays if it has no turn. It makes an outage
+	// drain the quota's savings in a few dozen retries, however busy the client is.
+	Price uint
 }
 
 // State returns the state for a call that may be held for maxHold.
@@ -132,9 +124,11 @@ func (g *Gate) State(maxHold time.Duration) State {
 	defer g.mu.Unlock()
 	e := &g.evidence
 	age, failing := e.age(now)
-	s := State{Down: e.down(now), Age: age, Outage: failing && age >= maxHold, Held: g.held.Len()}
+	s := State{Down: e.down(now), Age: age, Outage: failing && age >= maxHold, Held: g.held.Len(), Price: 1}
 	s.Hold = !s.Outage && (s.Down || s.Held > 0 && e.queueWillDrain(maxHold, now))
-	s.runningOut = s.Down && s.Held > 0 && g.held.First().Value.end.Sub(now) < lastMoment
+	if s.Down && s.Held > 0 && g.held.First().Value.end.Sub(now) < lastMoment {
+		s.Price += uint(s.Held / heldPerPrice)
+	}
 	return s
 }
 

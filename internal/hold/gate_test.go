@@ -185,11 +185,11 @@ func TestNewRetriesGoBehindThoseStillHeld(t *testing.T) {
 func TestThePriceRisesOnlyAsHoldsRunOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newCrowd(t.Context(), 100, 150*ms)
-		early := c.State(maxHold).Price(0)
+		early := c.State(maxHold).Price
 		time.Sleep(100 * ms)
-		late := c.State(maxHold).Price(0)
+		late := c.State(maxHold).Price
 		play(&c.Gate, "S")
-		if up := c.State(maxHold).Price(0); early != 1 || late != 4 || up != 1 {
+		if up := c.State(maxHold).Price; early != 1 || late != 4 || up != 1 {
 			t.Errorf("the price is %d, then %d, and %d after a success", early, late, up)
 		}
 	})

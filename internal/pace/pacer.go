@@ -74,10 +74,18 @@ func (p *Pacer) Rate() float64 {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.rule.closed() {
+	switch {
+	case p.needless(time.Now()): // only the next attempt turns pacing off
+		return 0
+	case p.rule.closed():
 		return 1 / p.rule.gap(p.lastTurn).Seconds()
 	}
 	return p.rule.rate
+}
+
+// needless reports whether pacing can end. p.mu is held.
+func (p *Pacer) needless(now time.Time) bool {
+	return p.lines.waiting() == 0 && p.lines.standby.Len() == 0 && p.rule.needless(now)
 }
 
 // Waiting returns the number of attempts that wait for a turn.
@@ -130,8 +138,7 @@ func (p *Pacer) Wait(ctx context.Context, c *Call, kind Kind, maxHint time.Durat
 func (p *Pacer) join(c *Call, at place) (w waiter, standby time.Duration) {
 	now := p.lock()
 	defer p.unlock(now)
-	idle := p.lines.waiting() == 0
-	if !p.Active() || idle && p.lines.standby.Len() == 0 && p.rule.needless(now) {
+	if !p.Active() || p.needless(now) {
 		p.active.Store(false)
 		return nil, 0
 	}
@@ -141,7 +148,7 @@ func (p *Pacer) join(c *Call, at place) (w waiter, standby time.Duration) {
 	switch {
 	case at.kind == FreeRetry && p.shouldStandBy(c) && twoTrips < at.left/2:
 		return p.lines.standBy(at), twoTrips
-	case idle && !p.due().After(now):
+	case p.lines.waiting() == 0 && !p.due().After(now):
 		c.attempt, c.sentAt = p.takeTurn(now), now
 		return nil, 0
 	}

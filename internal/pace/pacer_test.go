@@ -287,6 +287,17 @@ func TestLetsGoWhenThrottlesStop(t *testing.T) {
 	}
 }
 
+func TestRateEndsWithoutAnotherAttempt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := pacedAt(100)
+		during := p.Rate()
+		time.Sleep(time.Hour)
+		if during == 0 || p.Rate() != 0 {
+			t.Errorf("the rate is %v, and %v an hour later", during, p.Rate())
+		}
+	})
+}
+
 // Cancellations race with turns, and with the end of standing by.
 func TestEveryWaiterEnds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

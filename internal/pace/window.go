@@ -34,11 +34,10 @@ type Window struct {
 
 	on, listening atomic.Bool // the width's, written under mu
 
-	mu       sync.Mutex
-	held     int // slots
-	reserved int // see Reserve
-	width    width
-	latency  latency // of the attempts that had a slot
+	mu      sync.Mutex
+	held    int // slots
+	width   width
+	latency latency // of the attempts that had a slot
 
 	paidRetries, others queue.Queue[applicant] // served in that order; see [PaidRetry]
 	newestFirstUntil    time.Time
@@ -97,14 +96,13 @@ func (w *Window) Wait(ctx context.Context, kind Kind) (Slot, error) {
 	}
 	w.lock()
 	defer w.unlock()
-	line := &w.others
+	if w.waiting() == 0 && !w.full() {
+		return w.take(), nil
+	}
+	line, now := &w.others, time.Now()
 	if kind == PaidRetry {
 		line = &w.paidRetries
 	}
-	if line.Len() == 0 && w.hasRoomFor(line) {
-		return w.take(), nil
-	}
-	now := time.Now()
 	me := line.Join(applicant{joined: now, left: pause.Left(ctx, now)})
 	at := &me.Value
 	w.unlock()
@@ -132,27 +130,10 @@ func (w *Window) TryPlain() Slot {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !w.hasRoomFor(&w.others) { // as it is whenever attempts wait
+	if w.full() { // as it is whenever attempts wait
 		return Slot{}
 	}
 	return w.take()
-}
-
-// Reserve keeps one slot from new calls until release is called, for a retry that waits for the
-// dependency to come back. Failures are quick, so a whole job would otherwise pass through the
-// window during a restart, and leave more retries than it could send before their holds ran out.
-func (w *Window) Reserve() (release func()) {
-	if !w.active() {
-		return func() {}
-	}
-	w.changeReserved(1)
-	return func() { w.changeReserved(-1) }
-}
-
-func (w *Window) changeReserved(by int) {
-	w.lock()
-	defer w.unlock()
-	w.reserved += by
 }
 
 // Done reports how the attempt with slot s ended, and frees and clears s. queued says that the
@@ -184,22 +165,7 @@ func (w *Window) Done(s *Slot, end End) (queued bool) {
 
 func (w *Window) waiting() int { return w.paidRetries.Len() + w.others.Len() }
 
-// hasRoomFor reports whether an attempt of that line fits. Only paid retries may use what is reserved.
-func (w *Window) hasRoomFor(line *queue.Queue[applicant]) bool {
-	spare := 0
-	if line == &w.others {
-		spare = w.reserved
-	}
-	return (w.most == 0 || w.held+spare < w.most) && !w.width.full(spare)
-}
-
-// nextLine returns the line that is served next. It may be empty.
-func (w *Window) nextLine() *queue.Queue[applicant] {
-	if w.paidRetries.Len() > 0 {
-		return &w.paidRetries
-	}
-	return &w.others
-}
+func (w *Window) full() bool { return w.most > 0 && w.held >= w.most || w.width.full() }
 
 func (w *Window) take() Slot {
 	w.held++
@@ -236,7 +202,7 @@ func (w *Window) lock() {
 // unlock gives out the room that there is, and releases mu.
 func (w *Window) unlock() {
 	defer w.mu.Unlock()
-	for w.waiting() > 0 && w.hasRoomFor(w.nextLine()) {
+	for w.waiting() > 0 && !w.full() {
 		w.serveNext(time.Now())
 	}
 	if w.adaptive {
@@ -265,12 +231,14 @@ func (w *Window) stopReminder() {
 
 // serveNext gives a slot to the waiter whose turn it is. If that has too little time left, it fails instead.
 func (w *Window) serveNext(now time.Time) {
-	line := w.nextLine()
-	next := line.First()
-	// A call without a deadline always keeps its place, or it could wait for ever. So do all calls
-	// while a new window opens, which may yet make room for them.
-	if line == &w.others && now.Before(w.newestFirstUntil) && next.Value.left != pause.NoDeadline && now.Sub(w.width.onAt) > quietTime {
-		next = line.Last()
+	line, next := &w.paidRetries, w.paidRetries.First()
+	if next == nil {
+		line, next = &w.others, w.others.First()
+		// A call without a deadline always keeps its place, or it could wait for ever. So do all calls
+		// while a new window opens, which may yet make room for them.
+		if now.Before(w.newestFirstUntil) && next.Value.left != pause.NoDeadline && now.Sub(w.width.onAt) > quietTime {
+			next = line.Last()
+		}
 	}
 	at := &next.Value
 	if w.adaptive {

@@ -61,31 +61,9 @@ func round(t *testing.T, w *Window, took time.Duration, end End) {
 
 func wantEmpty(t *testing.T, w *Window) {
 	t.Helper()
-	if w.held != 0 || w.reserved != 0 || w.width.inFlight != 0 || w.waiting() != 0 || w.reminder != nil {
+	if w.held != 0 || w.width.inFlight != 0 || w.waiting() != 0 || w.reminder != nil {
 		t.Errorf("%d slots are held, %d attempts are in flight, and %d wait", w.held, w.width.inFlight, w.waiting())
 	}
-}
-
-func TestOnlyPaidRetriesUseWhatIsReserved(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		for name, w := range map[string]*Window{"fixed": NewWindow(minWidth, false), "adaptive": narrowed(0)} {
-			release := w.Reserve()
-			slots := take(t, w, minWidth-1)
-			next := make(chan Slot)
-			go func() { next <- take(t, w, 1)[0] }()
-			synctest.Wait()
-			if _, waiting := w.Status(); waiting != 1 {
-				t.Errorf("%s: a new call has taken the reserved slot", name)
-			}
-			retry, _ := w.Wait(t.Context(), PaidRetry)
-			retry.Drop()
-			release()
-			for _, s := range append(slots, <-next) {
-				s.Drop()
-			}
-			wantEmpty(t, w)
-		}
-	})
 }
 
 func TestOnlyARunOfTimeoutsTurnsTheWindowOn(t *testing.T) {
