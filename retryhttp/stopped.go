@@ -4,7 +4,6 @@ import (
 	"context"
 	"net/http"
 
-	"github.com/retryquota/retryquota/internal/beneath"
 	"github.com/retryquota/retryquota/internal/classify"
 	"github.com/retryquota/retryquota/retry"
 )
@@ -33,7 +32,6 @@ type stopKey struct{}
 
 func noteStop(ctx context.Context, resp *http.Response, stop *retry.Error) {
 	classify.NoteStop(resp)
-	beneath.NoteStop(ctx)
 	resp.Request = resp.Request.WithContext(context.WithValue(ctx, stopKey{}, stopNote{resp, stop}))
 }
 

@@ -34,6 +34,15 @@ func (s *site) callBare(ctx context.Context, method string) error {
 	return &bareError{resp.StatusCode}
 }
 
+// healthyRetryer returns a retryer that has had a success since retryhttp last stopped.
+func healthyRetryer(t *testing.T) *retry.Standard {
+	r := retry.NewStandard(noBackoff)
+	_ = retry.Run(t.Context(), r, succeed)
+	return r
+}
+
+func succeed(context.Context) error { return nil }
+
 type operation = func(context.Context) error
 
 func TestOuterLoopsDoNotRetryAnErrorWithoutHeaders(t *testing.T) {
@@ -55,8 +64,8 @@ func TestOuterLoopsDoNotRetryAnErrorWithoutHeaders(t *testing.T) {
 		},
 	} {
 		for method, want := range map[string]int64{http.MethodGet: 3, http.MethodPost: 1} {
-			s, r := unavailableSite(t), retry.NewStandard(noBackoff)
-			for call := range 2 { // a retryer's first such error is judged in another way than the rest
+			s, r := unavailableSite(t), healthyRetryer(t)
+			for call := range 2 { // its first such error is judged in another way than the rest
 				err := loop(t.Context(), r, func(ctx context.Context) error { return s.callBare(ctx, method) })
 				_, unchanged := err.(*bareError) //nolint:errorlint // it must not be wrapped
 				if n := s.requests.Swap(0); n != want || !unchanged {
@@ -78,15 +87,40 @@ func TestAMarkRetriesAnErrorWithoutHeaders(t *testing.T) {
 }
 
 func TestAnotherCallsStopDoesNotEndRetries(t *testing.T) {
-	other, r, attempts := unavailableSite(t), retry.NewStandard(noBackoff), 0
-	_ = other.callBare(t.Context(), http.MethodPost)
-	_ = retry.Run(t.Context(), r, func(context.Context) error {
-		if attempts++; attempts > 1 { // the first failure has told r that its errors lack headers
-			_ = other.callBare(t.Context(), http.MethodPost)
+	other := unavailableSite(t)
+	stop := func() { _ = other.callBare(t.Context(), http.MethodPost) }
+	stop()
+	for name, prepare := range map[string]func(*retry.Standard){
+		"a new retryer": func(*retry.Standard) {},
+		"a stop since its last success": func(r *retry.Standard) {
+			_ = retry.Run(t.Context(), r, succeed)
+			stop()
+		},
+		"it has met such an error before": func(r *retry.Standard) {
+			_ = retry.Run(t.Context(), r, succeed)
+			_ = retry.Run(t.Context(), r, func(context.Context) error { return &bareError{http.StatusServiceUnavailable} })
+			_ = retry.Run(t.Context(), r, succeed)
+		},
+	} {
+		r, attempts := retry.NewStandard(noBackoff), 0
+		prepare(r)
+		_ = retry.Run(t.Context(), r, func(context.Context) error {
+			attempts++
+			stop()
+			return &bareError{http.StatusServiceUnavailable}
+		})
+		if attempts != 3 {
+			t.Errorf("%s: %d attempts, want 3", name, attempts)
 		}
-		return &bareError{http.StatusServiceUnavailable}
-	})
-	if attempts != 3 {
-		t.Errorf("%d attempts, want 3", attempts)
+	}
+}
+
+func TestAStopLeavesHealthyCallsFreeOfAllocations(t *testing.T) {
+	_ = unavailableSite(t).callBare(t.Context(), http.MethodPost)
+	plain, observed := retry.NewStandard(), retry.NewStandard(func(o *retry.StandardOptions) { o.Observe = func(context.Context, retry.Event) {} })
+	for _, r := range []*retry.Standard{plain, observed} {
+		if n := testing.AllocsPerRun(100, func() { _ = retry.Run(t.Context(), r, succeed) }); n > 0 {
+			t.Errorf("%v allocations", n)
+		}
 	}
 }

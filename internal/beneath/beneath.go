@@ -1,10 +1,11 @@
-// Package beneath tells a retry loop that retryhttp has stopped at a response during one of its
+// Package beneath tells a retry loop that retryhttp has stopped retrying a request during one of its
 // attempts. The loop needs that when a client's error keeps a status, but nothing else of the
 // response, as Kubernetes' do. Otherwise the two loops would multiply, and repeat a POST.
 //
-// A flag in the attempt's context says so exactly, but costs allocations. So a loop uses flags only
-// once it has met such an error in a process where retryhttp has ever stopped. Until then, it takes
-// any stop in the process during an attempt for that attempt's own, which errs towards not retrying.
+// A flag in the attempt's context says so exactly, but costs allocations. So an attempt gets one only
+// if retryhttp has stopped somewhere in the process since the loop's last success, or at any time, once
+// the loop has met such an error. Any other attempt takes any stop while it is under way for its own,
+// which errs towards not retrying.
 package beneath
 
 import (
@@ -14,7 +15,7 @@ import (
 
 var stops atomic.Uint64
 
-// NoteStop reports that retryhttp has stopped at the response to a request with ctx.
+// NoteStop reports that retryhttp has stopped retrying a request with ctx.
 func NoteStop(ctx context.Context) {
 	stops.Add(1)
 	for f := flagIn(ctx); f != nil; f = f.outer {
@@ -35,7 +36,10 @@ func flagIn(ctx context.Context) *flag {
 }
 
 // A Watch follows the attempts at one dependency. The zero value is ready, and safe for concurrent use.
-type Watch struct{ usesFlags atomic.Bool }
+type Watch struct {
+	past  atomic.Uint64 // the stops that came before a success, and so call for no flag
+	asked atomic.Bool   // an error has needed Stopped
+}
 
 // An Attempt is one attempt under a [Watch]. The zero value is under none.
 type Attempt struct {
@@ -47,7 +51,7 @@ type Attempt struct {
 func (w *Watch) Follow(ctx context.Context, a *Attempt) context.Context {
 	if a.nextStop == 0 {
 		a.nextStop = stops.Load() + 1
-		if w.usesFlags.Load() {
+		if a.nextStop-1 > w.past.Load() {
 			a.flag = &flag{outer: flagIn(ctx)}
 		}
 	}
@@ -57,15 +61,22 @@ func (w *Watch) Follow(ctx context.Context, a *Attempt) context.Context {
 	return context.WithValue(ctx, flagKey{}, a.flag)
 }
 
+// Succeeded notes that a has succeeded.
+func (w *Watch) Succeeded(a Attempt) {
+	if a.flag != nil && !w.asked.Load() {
+		w.past.Store(a.nextStop - 1)
+	}
+}
+
 // Stopped reports whether retryhttp has stopped beneath a. Ask only if a's error cannot tell.
 func (w *Watch) Stopped(a Attempt) bool {
+	if a.nextStop == 0 {
+		return false
+	}
+	w.asked.Store(true)
+	w.past.Store(0)
 	if a.flag != nil {
 		return a.flag.stopped.Load()
 	}
-	latest := stops.Load()
-	if a.nextStop == 0 || latest == 0 {
-		return false
-	}
-	w.usesFlags.Store(true)
-	return latest >= a.nextStop
+	return stops.Load() >= a.nextStop
 }

@@ -33,6 +33,7 @@ type Window struct {
 	adaptive bool
 
 	on, listening atomic.Bool // the width's, written under mu
+	braked        atomic.Bool // written under mu
 
 	mu      sync.Mutex
 	held    int // slots
@@ -44,6 +45,8 @@ type Window struct {
 
 	// reminder runs while attempts wait for the width, so that it gives up even if no attempt ever ends.
 	reminder *time.Timer
+
+	brakeTimer *time.Timer // runs while attempts wait under the brake
 }
 
 // wideOpen limits nothing, and so never changes. Sharing it keeps retryers small.
@@ -96,7 +99,7 @@ func (w *Window) Wait(ctx context.Context, kind Kind) (Slot, error) {
 	}
 	w.lock()
 	defer w.unlock()
-	if w.waiting() == 0 && !w.full() {
+	if w.due() == 0 && !w.full() {
 		return w.take(), nil
 	}
 	line, now := &w.others, time.Now()
@@ -122,10 +125,10 @@ func (w *Window) Wait(ctx context.Context, kind Kind) (Slot, error) {
 	return at.slot, at.err
 }
 
-// TryPlain returns a slot if w is a plain semaphore that has room, and otherwise the zero Slot. Such
-// a window learns nothing from how the attempt ends, so it is enough to drop the slot.
+// TryPlain returns a slot if w is a plain semaphore that has room and no brake on, and otherwise the zero
+// Slot. Such a window learns nothing from how the attempt ends, so it is enough to drop the slot.
 func (w *Window) TryPlain() Slot {
-	if w.adaptive || w.most == 0 {
+	if w.adaptive || w.most == 0 || w.Braked() {
 		return Slot{}
 	}
 	w.mu.Lock()
@@ -202,7 +205,7 @@ func (w *Window) lock() {
 // unlock gives out the room that there is, and releases mu.
 func (w *Window) unlock() {
 	defer w.mu.Unlock()
-	for w.waiting() > 0 && !w.full() {
+	for w.due() > 0 && !w.full() {
 		w.serveNext(time.Now())
 	}
 	if w.adaptive {
@@ -210,22 +213,27 @@ func (w *Window) unlock() {
 		w.listening.Store(w.width.listening())
 	}
 	if w.waiting() == 0 || !w.width.on() {
-		w.stopReminder()
+		stopTimer(&w.reminder)
 	} else if w.reminder == nil {
 		w.reminder = time.AfterFunc(trialTime, w.remind)
+	}
+	if w.waiting() == 0 || !w.Braked() {
+		stopTimer(&w.brakeTimer)
+	} else if w.brakeTimer == nil {
+		w.brakeTimer = time.AfterFunc(brakeGap, w.letOneGo)
 	}
 }
 
 func (w *Window) remind() {
 	w.lock()
 	defer w.unlock()
-	w.stopReminder() // unlock starts it again
+	stopTimer(&w.reminder) // unlock starts it again
 }
 
-func (w *Window) stopReminder() {
-	if w.reminder != nil {
-		w.reminder.Stop()
-		w.reminder = nil
+func stopTimer(t **time.Timer) {
+	if *t != nil {
+		(*t).Stop()
+		*t = nil
 	}
 }
 

@@ -61,7 +61,7 @@ func round(t *testing.T, w *Window, took time.Duration, end End) {
 
 func wantEmpty(t *testing.T, w *Window) {
 	t.Helper()
-	if w.held != 0 || w.width.inFlight != 0 || w.waiting() != 0 || w.reminder != nil {
+	if w.held != 0 || w.width.inFlight != 0 || w.waiting() != 0 || w.reminder != nil || w.brakeTimer != nil {
 		t.Errorf("%d slots are held, %d attempts are in flight, and %d wait", w.held, w.width.inFlight, w.waiting())
 	}
 }

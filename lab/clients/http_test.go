@@ -212,12 +212,18 @@ func TestRetriesDoNotMultiply(t *testing.T) {
 	if n := count(503, func(ctx context.Context, a *api) error { return callConnect(ctx, a.overRetryHTTP(), "", a.URL) }); n != 1 {
 		t.Errorf("connect over retryhttp sent %d POSTs", n)
 	}
-	proxy := newAPI(t, 503, "Content-Type", "text/html")
-	_ = retry.Run(t.Context(), retry.NewStandard(fast), func(ctx context.Context) error {
-		return callConnect(ctx, proxy.overRetryHTTP(), "", proxy.URL)
+	proxy, aborting := newAPI(t, 503, "Content-Type", "text/html"), newAPI(t, 0)
+	aborting.Config.Handler = http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+		aborting.requests.Add(1)
+		panic(http.ErrAbortHandler)
 	})
-	if n := proxy.requests.Load(); n != 1 {
-		t.Errorf("connect over retryhttp sent %d POSTs to a proxy that answers with a page", n)
+	for name, a := range map[string]*api{"a proxy's page": proxy, "a closed connection": aborting} {
+		_ = retry.Run(t.Context(), retry.NewStandard(fast), func(ctx context.Context) error {
+			return callConnect(ctx, a.overRetryHTTP(), "", a.URL)
+		})
+		if n := a.requests.Load(); n != 1 {
+			t.Errorf("connect over retryhttp sent %d POSTs for %s", n, name)
+		}
 	}
 	if n := count(429, func(ctx context.Context, a *api) error {
 		return callOpenAI(ctx, http.MethodPost, a.URL, option.WithHTTPClient(a.Client()), option.WithMaxRetryDelay(time.Millisecond))
