@@ -93,10 +93,16 @@ func restartable(t *testing.T, s *service, opts ...grpc.DialOption) (c client, r
 	c = dial(t, "memory", append(opts, grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
 		return listener.Load().DialContext(ctx)
 	}))...)
+	var restarts sync.WaitGroup
+	t.Cleanup(restarts.Wait) // or a server that starts as the test ends would never be stopped
 	return c, func(downtime time.Duration) {
 		synctest.Wait() // for Serve, whose listener Stop closes
+		restarts.Add(1)
 		server.Load().Stop()
-		time.AfterFunc(downtime, start)
+		time.AfterFunc(downtime, func() {
+			defer restarts.Done()
+			start()
+		})
 	}
 }
 

@@ -64,14 +64,16 @@ func admission(logger *slog.Logger, stores ...window.Store) func(*http.Request) 
 	}
 }
 
-// work makes calls until running ends. Each has a deadline, and may be canceled sooner.
-func work(running context.Context, call func(context.Context)) {
+// work makes calls until running ends, each with calling held. Each has a deadline, and may be canceled sooner.
+func work(running context.Context, calling sync.Locker, call func(context.Context)) {
 	for pause.For(running, pause.Jitter(20*time.Millisecond)) == nil {
+		calling.Lock()
 		ctx, cancel := context.WithTimeout(running, pause.Jitter(time.Second))
 		impatience := time.AfterFunc(pause.Jitter(500*time.Millisecond), cancel)
 		call(ctx)
 		impatience.Stop()
 		cancel()
+		calling.Unlock()
 	}
 }
 
@@ -135,9 +137,10 @@ func TestSoak(t *testing.T) {
 
 	running, stop := context.WithCancel(t.Context())
 	var workers sync.WaitGroup
+	var idle sync.RWMutex // locked while no call is under way
 	start := func(call func(context.Context)) {
 		for range workersEach {
-			workers.Go(func() { work(running, call) })
+			workers.Go(func() { work(running, idle.RLocker(), call) })
 		}
 	}
 	var audits []*audit
@@ -179,10 +182,11 @@ func TestSoak(t *testing.T) {
 			}
 			time.Sleep(phaseTime)
 		}
-		// What the workers allocate during a collection counts as live, so take the least of several.
-		heap := min(testheap.Live(), testheap.Live(), testheap.Live(), testheap.Live())
-		heaps, goroutines = append(heaps, heap>>10), append(goroutines, int64(runtime.NumGoroutine()))
+		idle.Lock()  // what is allocated during a collection counts as live
+		runtime.GC() // it takes two to empty a sync.Pool
+		heaps, goroutines = append(heaps, testheap.Live()>>10), append(goroutines, int64(runtime.NumGoroutine()))
 		conns = append(conns, svc.httpConns.Load()+int64(steady.PoolStats().TotalConns+shaky.PoolStats().TotalConns))
+		idle.Unlock()
 	}
 	stop()
 	workers.Wait()
