@@ -47,11 +47,17 @@ type Attempt struct {
 	flag     *flag
 }
 
+// Begin starts an attempt, and reports whether that needs a flag. If so, use [Watch.Follow] instead.
+func (w *Watch) Begin() (_ Attempt, needsFlag bool) {
+	n := stops.Load()
+	return Attempt{nextStop: n + 1}, n > w.past.Load()
+}
+
 // Follow returns the context to make attempt a with. The first call starts a.
 func (w *Watch) Follow(ctx context.Context, a *Attempt) context.Context {
 	if a.nextStop == 0 {
-		a.nextStop = stops.Load() + 1
-		if a.nextStop-1 > w.past.Load() {
+		var needsFlag bool
+		if *a, needsFlag = w.Begin(); needsFlag {
 			a.flag = &flag{outer: flagIn(ctx)}
 		}
 	}
