@@ -158,14 +158,14 @@ func TestRestartInFakeTime(t *testing.T) {
 	for name, http2 := range map[string]bool{"HTTP1": false, "HTTP2": true} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				var port atomic.Pointer[pipeListener]
+				var port atomic.Pointer[testserver.PipeListener]
 				r := &restart{http2: http2, latency: 50 * time.Millisecond}
 				r.listen = func() net.Listener {
-					port.Store(newPipeListener())
+					port.Store(testserver.NewPipeListener())
 					return port.Load()
 				}
 				r.dial = func(ctx context.Context, network, addr string) (net.Conn, error) {
-					return port.Load().dial(ctx, network, addr)
+					return port.Load().Dial(ctx, network, addr)
 				}
 				if fewer, _ := r.run(t); !fewer {
 					t.Error("holding did not lose 50 times fewer calls")

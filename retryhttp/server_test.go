@@ -14,6 +14,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/retryquota/retryquota/internal/testserver"
 	"github.com/retryquota/retryquota/ratelimit"
 	"github.com/retryquota/retryquota/retry"
 	"github.com/retryquota/retryquota/retryhttp"
@@ -75,9 +76,9 @@ func newSite(t *testing.T, http2 bool, h handler, optFns ...func(*retry.Standard
 }
 
 func newSiteInMemory(t *testing.T, http2 bool, h handler, optFns ...func(*retry.StandardOptions)) *site {
-	s, listener := unstartedSite(t, http2, h, optFns), newPipeListener()
+	s, listener := unstartedSite(t, http2, h, optFns), testserver.NewPipeListener()
 	s.Server, s.config.Protocols = &httptest.Server{URL: "http://site.test"}, withoutTLS(http2)
-	s.base = &http.Transport{Protocols: withoutTLS(http2), DialContext: listener.dial}
+	s.base = &http.Transport{Protocols: withoutTLS(http2), DialContext: listener.Dial}
 	go func() { _ = s.config.Serve(listener) }()
 	t.Cleanup(func() {
 		synctest.Wait()
@@ -93,47 +94,6 @@ func withoutTLS(http2 bool) *http.Protocols {
 	protocols.SetUnencryptedHTTP2(http2)
 	return protocols
 }
-
-// A pipeListener accepts the connections that its dial makes, and refuses them once it is closed.
-type pipeListener struct {
-	conns  chan net.Conn
-	closed chan struct{}
-	dials  atomic.Int32
-}
-
-func newPipeListener() *pipeListener {
-	return &pipeListener{conns: make(chan net.Conn), closed: make(chan struct{})}
-}
-
-// A portConn has a local address of its own, as a socket does.
-type portConn struct {
-	net.Conn
-	port int32
-}
-
-func (c portConn) LocalAddr() net.Addr { return &net.TCPAddr{Port: int(c.port)} }
-
-func (l *pipeListener) dial(context.Context, string, string) (net.Conn, error) {
-	client, server := net.Pipe()
-	select {
-	case l.conns <- server:
-		return portConn{client, l.dials.Add(1)}, nil
-	case <-l.closed:
-		return nil, &net.OpError{Op: "dial", Err: errors.New("connection refused")}
-	}
-}
-
-func (l *pipeListener) Accept() (net.Conn, error) {
-	select {
-	case conn := <-l.conns:
-		return conn, nil
-	case <-l.closed:
-		return nil, net.ErrClosed
-	}
-}
-
-func (l *pipeListener) Close() error { close(l.closed); return nil }
-func (*pipeListener) Addr() net.Addr { return new(net.TCPAddr) }
 
 func unstartedSite(t *testing.T, http2 bool, h handler, optFns []func(*retry.StandardOptions)) *site {
 	s := &site{t: t, used: map[int]bool{}, quota: ratelimit.NewTokenRateLimit(500), config: &http.Server{ErrorLog: log.New(io.Discard, "", 0)}}

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"sync"
 	"testing"
 	"time"
 )
@@ -68,13 +69,23 @@ func FreePort(tb testing.TB) string {
 			continue
 		}
 		tb.Cleanup(func() { _ = reservation.Close() })
-		l, err := net.Listen("tcp", "127.0.0.1:"+port)
-		if err == nil && l.Close() == nil {
+		if canListen(port) {
 			return port
 		}
 	}
 	tb.Fatal("found no free port")
 	return ""
+}
+
+// forking keeps a server from starting while canListen has a socket. The new process would hold
+// that open for a moment, and it would pass for the server whose port it is.
+var forking sync.Mutex
+
+func canListen(port string) bool {
+	forking.Lock()
+	defer forking.Unlock()
+	l, err := net.Listen("tcp", "127.0.0.1:"+port)
+	return err == nil && l.Close() == nil
 }
 
 func start(tb testing.TB, command func(port string) []string) *Server {
@@ -93,7 +104,10 @@ func start(tb testing.TB, command func(port string) []string) *Server {
 func (s *Server) Start() {
 	s.tb.Helper()
 	cmd, done := exec.Command(s.argv[0], s.argv[1:]...), make(chan struct{})
-	if err := cmd.Start(); err != nil {
+	forking.Lock()
+	err := cmd.Start()
+	forking.Unlock()
+	if err != nil {
 		s.tb.Fatal(err)
 	}
 	s.cmd, s.done = cmd, done

@@ -1,7 +1,6 @@
 package adapters
 
 import (
-	"context"
 	"flag"
 	"net"
 	"net/http"
@@ -11,8 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"google.golang.org/grpc/test/bufconn"
-
+	"github.com/retryquota/retryquota/internal/testserver"
 	"github.com/retryquota/retryquota/retry"
 	"github.com/retryquota/retryquota/retryhttp"
 )
@@ -66,8 +64,8 @@ func TestOverloadedHTTPServerStaysUseful(t *testing.T) {
 			return usefulShare(t, adaptive, listener, base)
 		}
 		synctest.Test(t, func(t *testing.T) {
-			listener := bufconn.Listen(1 << 10)
-			base.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) { return listener.DialContext(ctx) }
+			listener := testserver.NewPipeListener()
+			base.DialContext = listener.Dial
 			share = usefulShare(t, adaptive, listener, base)
 		})
 		return share

@@ -19,6 +19,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/retryquota/retryquota/internal/testserver"
 	"github.com/retryquota/retryquota/retry"
 	"github.com/retryquota/retryquota/retrygrpc"
 	"github.com/retryquota/retryquota/retryhttp"
@@ -45,8 +46,8 @@ type hop struct {
 // listen returns the server's listener, and the client's way to it.
 func (h hop) listen(t *testing.T) (net.Listener, func(context.Context) (net.Conn, error)) {
 	if h.inMemory {
-		listener := newPipeListener()
-		return listener, listener.dial
+		listener := testserver.NewPipeListener()
+		return listener, func(ctx context.Context) (net.Conn, error) { return listener.Dial(ctx, "", "") }
 	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
