@@ -134,7 +134,11 @@ func TestHopelessRequestsGetOneAttempt(t *testing.T) {
 			s := serve(statuses(200))
 			req := s.request("PUT", strings.NewReader("payload"))
 			spoil(s, req)
-			if got := send(s.client, req); got.err == nil || reasonOf(got.err) != 0 || len(s.events) != 1 || s.events[0].Outcome != retry.Failed {
+			got := send(s.client, req)
+			if name == "a body above its size" { // net/http may report instead that it has closed the connection
+				s.events = slices.DeleteFunc(s.events, func(e retry.Event) bool { return errors.Is(e.Err, net.ErrClosed) })
+			}
+			if got.err == nil || reasonOf(got.err) != 0 || len(s.events) != 1 || s.events[0].Outcome != retry.Failed {
 				t.Errorf("%s: %v, with events %+v", name, got.err, s.events)
 			}
 		}

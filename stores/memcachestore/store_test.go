@@ -74,14 +74,20 @@ func TestWritersToDifferentBucketsSeeEachOther(t *testing.T) {
 		wg   sync.WaitGroup
 		mu   sync.Mutex
 		done [][2]time.Time // when each call that was allowed began and ended
+
+		anyAllowed atomic.Bool
 	)
 	for i := range 8 {
 		store := memcachestore.New(connect(t, proxy.Addr))
 		wg.Go(func() {
 			time.Sleep(time.Duration(i) * 15 * time.Millisecond)
-			for range 10 {
+			for call := 0; call < 10 || call < 100 && !anyAllowed.Load(); call++ {
+				if call >= 10 { // writers that keep in step may all see each other, and all withdraw
+					time.Sleep(rand.N(per))
+				}
 				began := time.Now()
 				if d, _ := store.Take(t.Context(), window.Request{Cost: 1, Limit: 2, Per: per}); d.Allowed {
+					anyAllowed.Store(true)
 					mu.Lock()
 					done = append(done, [2]time.Time{began, time.Now()})
 					mu.Unlock()
