@@ -5,6 +5,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/retryquota/retryquota/internal/pause"
 	"github.com/retryquota/retryquota/internal/queue"
 	"github.com/retryquota/retryquota/internal/saturate"
 	"github.com/retryquota/retryquota/internal/token"
@@ -59,10 +60,7 @@ func (e *Elastic) await(ctx context.Context, w *queue.Waiter[request]) (func() e
 // the trickle has paid for it, or the capacity may have sunk below its cost.
 func (e *Elastic) setAlarm() {
 	if e.waiters.Len() == 0 {
-		if e.alarm != nil {
-			e.alarm.Stop()
-			e.alarm = nil
-		}
+		pause.Clear(&e.alarm)
 		return
 	}
 	cost := e.waiters.First().Value.cost

@@ -120,7 +120,7 @@ func (r *Standard) payWithoutCall(ctx context.Context, res *result) (release fun
 	if deadline, ok := ctx.Deadline(); ok {
 		left = time.Until(deadline)
 	}
-	if why := r.opts.objection(res, left); why.reason != 0 || res.health() == healthy {
+	if why := r.opts.objection(res, left); why.reason != 0 || res.retriesFree() {
 		return nil, 0, why
 	}
 	cost = r.opts.price(res)

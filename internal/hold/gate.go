@@ -170,7 +170,7 @@ func (g *Gate) giveTurns(n int) {
 func (g *Gate) probe() {
 	g.mu.Lock()
 	defer g.unlock()
-	g.stopTimer() // unlock starts it again
+	pause.Clear(&g.timer) // unlock starts it again
 	g.probes = min(max(2*g.probes, 1), g.held.Len())
 	g.giveTurns(g.probes)
 }
@@ -179,7 +179,7 @@ func (g *Gate) probe() {
 func (g *Gate) unlock() {
 	switch first := g.held.First(); {
 	case first == nil:
-		g.stopTimer()
+		pause.Clear(&g.timer)
 		g.probes = 0
 	case g.timer == nil:
 		// Probes slow down, or those of a long hold would drain the quota.
@@ -188,11 +188,4 @@ func (g *Gate) unlock() {
 	}
 	g.troubled.Store(g.held.Len() > 0 || g.evidence.wantsSuccesses())
 	g.mu.Unlock()
-}
-
-func (g *Gate) stopTimer() {
-	if g.timer != nil {
-		g.timer.Stop()
-		g.timer = nil
-	}
 }

@@ -1,6 +1,10 @@
 package pace
 
-import "time"
+import (
+	"time"
+
+	"github.com/retryquota/retryquota/internal/pause"
+)
 
 // brakeGap is the time between the calls that leave a braked line.
 const brakeGap = 200 * time.Millisecond
@@ -35,7 +39,7 @@ func (w *Window) due() int {
 func (w *Window) letOneGo() {
 	w.lock()
 	defer w.unlock()
-	stopTimer(&w.brakeTimer) // unlock starts it again
+	pause.Clear(&w.brakeTimer) // unlock starts it again
 	if w.waiting() > 0 && !w.full() {
 		w.serveNext(time.Now())
 	}

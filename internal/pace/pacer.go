@@ -269,10 +269,7 @@ func (p *Pacer) serve(w waiter, now time.Time) {
 
 func (p *Pacer) setTimer(now time.Time) {
 	if p.lines.waiting() == 0 {
-		if p.timer != nil {
-			p.timer.Stop()
-			p.timer = nil
-		}
+		pause.Clear(&p.timer)
 		return
 	}
 	due := p.due()

@@ -213,12 +213,12 @@ func (w *Window) unlock() {
 		w.listening.Store(w.width.listening())
 	}
 	if w.waiting() == 0 || !w.width.on() {
-		stopTimer(&w.reminder)
+		pause.Clear(&w.reminder)
 	} else if w.reminder == nil {
 		w.reminder = time.AfterFunc(trialTime, w.remind)
 	}
 	if w.waiting() == 0 || !w.Braked() {
-		stopTimer(&w.brakeTimer)
+		pause.Clear(&w.brakeTimer)
 	} else if w.brakeTimer == nil {
 		w.brakeTimer = time.AfterFunc(brakeGap, w.letOneGo)
 	}
@@ -227,14 +227,7 @@ func (w *Window) unlock() {
 func (w *Window) remind() {
 	w.lock()
 	defer w.unlock()
-	stopTimer(&w.reminder) // unlock starts it again
-}
-
-func stopTimer(t **time.Timer) {
-	if *t != nil {
-		(*t).Stop()
-		*t = nil
-	}
+	pause.Clear(&w.reminder) // unlock starts it again
 }
 
 // serveNext gives a slot to the waiter whose turn it is. If that has too little time left, it fails instead.

@@ -31,6 +31,14 @@ func Until(ctx context.Context, signal <-chan struct{}, d time.Duration) bool {
 	return false
 }
 
+// Clear stops *timer, unless that is nil, and sets it to nil. It is for a timer that exists only while calls wait.
+func Clear(timer **time.Timer) {
+	if *timer != nil {
+		(*timer).Stop()
+		*timer = nil
+	}
+}
+
 // NoDeadline is the time that is left to a context without a deadline.
 const NoDeadline time.Duration = math.MaxInt64
 
