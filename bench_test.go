@@ -158,7 +158,7 @@ func retryWorkloads(ctx context.Context, add addFunc) {
 		r := retry.NewStandard(func(o *retry.StandardOptions) { o.Adaptive = true })
 		return func(int) { release, _ := r.GetAttemptToken(ctx); _ = release(nil) }
 	})
-	add("Do/success/Adaptive", 0, func() func(int) {
+	add("Do/success/Adaptive", 1, func() func(int) {
 		r := retry.NewStandard(func(o *retry.StandardOptions) { o.Adaptive = true })
 		return func(int) { _, _ = retry.Do(ctx, r, func(context.Context) (int, error) { return 0, nil }) }
 	})
@@ -166,7 +166,7 @@ func retryWorkloads(ctx context.Context, add addFunc) {
 		r := retry.NewStandard(func(o *retry.StandardOptions) { o.Adaptive = true })
 		return func(int) { call := r.Begin(ctx); _, _ = call.Next(call.Wait()) }
 	})
-	add("Do/success/MaxInFlight", 0, func() func(int) {
+	add("Do/success/MaxInFlight", 1, func() func(int) {
 		r := retry.NewStandard(func(o *retry.StandardOptions) { o.MaxInFlight = 100 })
 		return func(int) { _, _ = retry.Do(ctx, r, func(context.Context) (int, error) { return 0, nil }) }
 	})
@@ -188,10 +188,10 @@ func retryWorkloads(ctx context.Context, add addFunc) {
 		allocs float64
 		option func(*retry.StandardOptions)
 	}{
-		{"plain", ctx, 0, func(*retry.StandardOptions) {}},
-		{"deadline", deadline, 0, func(*retry.StandardOptions) {}},
+		{"plain", ctx, 1, func(*retry.StandardOptions) {}},
+		{"deadline", deadline, 1, func(*retry.StandardOptions) {}},
 		{"timeout", ctx, anyAllocs, func(o *retry.StandardOptions) { o.AttemptTimeout = time.Hour }},
-		{"log", ctx, 0, func(o *retry.StandardOptions) { o.Observe = retry.LogObserver(slog.New(slog.DiscardHandler)) }},
+		{"log", ctx, 1, func(o *retry.StandardOptions) { o.Observe = retry.LogObserver(slog.New(slog.DiscardHandler)) }},
 		{"meter", ctx, anyAllocs, func(o *retry.StandardOptions) { o.Observe = meter }},
 	} {
 		add("Do/success/"+v.name, v.allocs, func() func(int) {
@@ -203,7 +203,7 @@ func retryWorkloads(ctx context.Context, add addFunc) {
 			return func(int) { _, _ = retry.Do(v.ctx, r, func(context.Context) (int, error) { return 0, status(503) }) }
 		})
 	}
-	add("Run/success", 0, func() func(int) {
+	add("Run/success", 1, func() func(int) {
 		r := retry.NewStandard()
 		return func(int) { _ = retry.Run(ctx, r, func(context.Context) error { return nil }) }
 	})
@@ -219,7 +219,7 @@ func retryWorkloads(ctx context.Context, add addFunc) {
 		var err error = &vendorError{StatusCode: http.StatusServiceUnavailable}
 		return func(int) { retry.Classify(err) }
 	})
-	add("TransactWith/success", 0, func() func(int) {
+	add("TransactWith/success", 1, func() func(int) {
 		r, begin := retry.NewStandard(), func(context.Context) (emptyTx, error) { return emptyTx{}, nil }
 		return func(int) {
 			_ = retrysql.TransactWith(ctx, r, begin, func(context.Context, emptyTx) error { return nil })
@@ -316,11 +316,11 @@ func httpWorkloads(ctx context.Context, add addFunc) {
 			return func(i int) { _, _ = transport.RoundTrip(reqs[i%hosts]) }
 		}
 	}
-	add("HTTP/get/hosts=1", 7, over(200, http.MethodGet, nil, 1))
+	add("HTTP/get/hosts=1", 8, over(200, http.MethodGet, nil, 1))
 	for _, hosts := range []int{1000, 10_000, 100_000} {
 		add(fmt.Sprint("HTTP/get/hosts=", hosts), anyAllocs, over(200, http.MethodGet, nil, hosts))
 	}
-	add("HTTP/post", 21, over(200, http.MethodPost, make([]byte, 1<<20), 1))
+	add("HTTP/post", 22, over(200, http.MethodPost, make([]byte, 1<<20), 1))
 	add("HTTP/outage", anyAllocs, over(503, http.MethodGet, nil, 1))
 	add("HTTP/WithOptions", anyAllocs, func() func(int) {
 		transport := retryhttp.NewTransport(stub(200))

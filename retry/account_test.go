@@ -61,7 +61,7 @@ func TestProgressRestartsTheBackoff(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(func(o *retry.StandardOptions) {
 			o.MaxAttempts = 4
-			o.Backoff = backoffFunc(func(n int, _ error) (time.Duration, error) { return time.Duration(n) * time.Second, nil })
+			o.Backoff = retry.BackoffFunc(func(n int, _ error) (time.Duration, error) { return time.Duration(n) * time.Second, nil })
 		})
 		err := r.do(t.Context(), errBusy, errBusy, retry.Progress(errThrottle), errBusy)
 		var story string

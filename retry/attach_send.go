@@ -12,6 +12,7 @@ import (
 	"github.com/aws/smithy-go/middleware"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
+	"github.com/retryquota/retryquota/internal/attemptctx"
 	"github.com/retryquota/retryquota/internal/body"
 	"github.com/retryquota/retryquota/internal/conns"
 )
@@ -51,6 +52,9 @@ func (s *sending) Value(key any) any {
 func (c *Call) send(s *sending, in middleware.FinalizeInput, next middleware.FinalizeHandler, limit time.Duration) (
 	out middleware.FinalizeOutput, metadata middleware.Metadata, res result,
 ) {
+	// The attempt does not keep this context, and so ignores retryhttp's stops. The stack's operation
+	// is safe to repeat, also where retryhttp sees only a POST.
+	s.Context = attemptctx.New(s.Context, c.sent+1)
 	if limit > 0 {
 		s.Context, s.cancel = c.attempt.startTimer(s.Context, limit)
 	}

@@ -29,11 +29,7 @@ var (
 	errFatal          = errors.New("no such table")
 )
 
-type backoffFunc func(int, error) (time.Duration, error)
-
-func (f backoffFunc) BackoffDelay(n int, err error) (time.Duration, error) { return f(n, err) }
-
-func every(d time.Duration) backoffFunc {
+func every(d time.Duration) retry.BackoffFunc {
 	return func(int, error) (time.Duration, error) { return d, nil }
 }
 
@@ -354,7 +350,7 @@ func TestBadOptions(t *testing.T) {
 func TestBackoffErrorStops(t *testing.T) {
 	errEnough := errors.New("enough")
 	r := newRig(func(o *retry.StandardOptions) {
-		o.Backoff = backoffFunc(func(int, error) (time.Duration, error) { return 0, errEnough })
+		o.Backoff = retry.BackoffFunc(func(int, error) (time.Duration, error) { return 0, errEnough })
 	})
 	wantStop(t, r.do(t.Context(), errBusy), retry.AttemptsSpent, errBusy, errEnough)
 	r.want(t, 1, 400)

@@ -29,7 +29,7 @@ func (o Outcome) String() string {
 // An Event describes one decision of a retryer. There is one after each attempt,
 // and one for each attempt that is not sent after all.
 //
-// Under the AWS SDK without [Standard.Attach], a retryer sees less: Attempt is 0,
+// Under the AWS SDK without [Standard.Attach], a retryer sees less: Attempt and Took are 0,
 // Delay is only the server's hint, and there is no event for a Fatal error or for
 // the last allowed attempt's failure.
 type Event struct {
@@ -43,6 +43,9 @@ type Event struct {
 
 	// Delay is the wait before the retry, when Retrying.
 	Delay time.Duration
+
+	// Took is how long the attempt took, or 0 if it is Unsent.
+	Took time.Duration
 
 	// Held is how long the attempt was held because the dependency was down.
 	Held time.Duration

@@ -16,6 +16,7 @@ type result struct {
 	classify.Facts
 
 	held time.Duration // before the attempt was sent
+	took time.Duration // 0 unless it was measured
 
 	cutShort bool // the caller's context ended the attempt, or leaves no time for another
 	late     bool // AttemptTimeout or the call's deadline had passed when the attempt ended

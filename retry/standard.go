@@ -6,7 +6,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/retryquota/retryquota/internal/beneath"
 	"github.com/retryquota/retryquota/internal/conns"
 	"github.com/retryquota/retryquota/internal/hold"
 	"github.com/retryquota/retryquota/internal/pace"
@@ -28,11 +27,10 @@ type Standard struct {
 
 // A dependency is what a retryer shares with those that [Standard.With] makes from it.
 type dependency struct {
-	gate    hold.Gate
-	pacer   pace.Pacer // hears of throttles only under Adaptive
-	window  *pace.Window
-	conns   conns.Watch
-	beneath beneath.Watch
+	gate   hold.Gate
+	pacer  pace.Pacer // hears of throttles only under Adaptive
+	window *pace.Window
+	conns  conns.Watch
 
 	// These two serve the AWS SDK's loop; see settleAttempt and leaveDelay.
 	refunded  atomic.Int64

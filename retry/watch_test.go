@@ -29,7 +29,7 @@ func TestWhichCallsHaveGivenUp(t *testing.T) {
 	for _, row := range []struct {
 		reason  string
 		option  func(*retry.StandardOptions)
-		replay  retry.Replay
+		once    bool    // the request cannot be repeated
 		answers []error // one for each attempt
 		want    bool
 	}{
@@ -43,10 +43,10 @@ func TestWhichCallsHaveGivenUp(t *testing.T) {
 		{reason: "the quota refuses a first retry", option: tokens(0), answers: []error{transient}},
 		{reason: "the quota refuses a second", option: tokens(14), answers: []error{transient, transient}, want: true},
 		{reason: "it has one attempt", option: oneAttempt, answers: []error{transient}},
-		{reason: "it cannot be repeated", replay: retry.ReplayNever, answers: []error{transient}},
+		{reason: "it cannot be repeated", once: true, answers: []error{transient}},
 		{reason: "it gets the signal", answers: []error{signaled{transient}}, want: true},
 		{reason: "it gets the signal, and has one attempt", option: oneAttempt, answers: []error{signaled{transient}}, want: true},
-		{reason: "it gets the signal, and cannot be repeated", replay: retry.ReplayNever, answers: []error{signaled{transient}}, want: true},
+		{reason: "it gets the signal, and cannot be repeated", once: true, answers: []error{signaled{transient}}, want: true},
 		{reason: "the signal comes with a final answer", answers: []error{signaled{errFatal}}},
 		{reason: "the signal stops the retry of a throttle", answers: []error{signaled{throttle}}, want: true},
 		{reason: "but not under Adaptive", option: adaptive, answers: []error{signaled{throttle}, nil}},
@@ -66,7 +66,11 @@ func TestWhichCallsHaveGivenUp(t *testing.T) {
 					<-ctx.Done()
 					err = ctx.Err()
 				}
-				again, _ := call.Decide(err, row.replay)
+				replay := retry.ReplaySafe
+				if row.once {
+					replay = retry.ReplayNever
+				}
+				again, _ := call.Decide(err, replay)
 				if again = again && call.Wait() == nil; again != (i+1 < len(row.answers)) {
 					t.Fatalf("%s: after attempt %d, again is %v", row.reason, i+1, again)
 				}

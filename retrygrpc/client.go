@@ -40,7 +40,7 @@ func UnaryClientInterceptor(r *retry.Standard, optFns ...func(*Options)) grpc.Un
 	c := newClient(r, optFns)
 	return func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoker grpc.UnaryInvoker, opts ...grpc.CallOption) error {
 		var rpc rpc
-		rpc.begin(ctx, c, method, opts)
+		rpc.begin(ctx, c, method, false, opts)
 		defer rpc.call.Abandon() // after a panic
 		var last *report
 		for rpc.wait() {
@@ -75,7 +75,7 @@ func StreamClientInterceptor(r *retry.Standard, optFns ...func(*Options)) grpc.S
 	return func(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, streamer grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
 		s := &stream{desc: desc, cc: cc, streamer: streamer, turn: make(chan struct{}, 1)}
 		s.ctx, s.cancel = context.WithCancel(ctx)
-		s.rpc.begin(s.ctx, c, method, opts)
+		s.rpc.begin(s.ctx, c, method, true, opts)
 		if err := s.guarded(func() error { return s.inTurn(s.open) }); err != nil {
 			return nil, err
 		}

@@ -23,12 +23,16 @@ type rpc struct {
 	repeatable bool
 	oneShot    bool // the caller streams its requests, and they are not kept
 
+	// mayBeCutOff is set for a stream under AttemptTimeout. The retryer takes even its success for a
+	// timeout if that comes late, since the timer has then ended the stream.
+	mayBeCutOff bool
+
 	call    retry.Call
 	decided int   // attempts that have been decided on
 	err     error // for the caller, once wait or decide has returned false
 }
 
-func (r *rpc) begin(ctx context.Context, c *client, method string, opts []grpc.CallOption) {
+func (r *rpc) begin(ctx context.Context, c *client, method string, isStream bool, opts []grpc.CallOption) {
 	r.client, r.ctx, r.method, r.opts = c, ctx, method, opts
 	retryer := c.retryer
 	for _, opt := range opts {
@@ -39,6 +43,7 @@ func (r *rpc) begin(ctx context.Context, c *client, method string, opts []grpc.C
 			retryer = retryer.With(opt.optFns...)
 		}
 	}
+	r.mayBeCutOff = isStream && retryer.AttemptTimeout() > 0
 	r.call = retryer.Begin(ctx)
 }
 
@@ -54,11 +59,14 @@ func (r *rpc) wait() bool {
 // decide settles an attempt that ran under attemptCtx, and reports whether another is to follow.
 func (r *rpc) decide(attemptCtx context.Context, rep *report, err error) bool {
 	r.decided++
-	replay := retry.ReplaySafe
-	if err != nil {
+	replay := retry.ReplayNever
+	switch {
+	case err != nil:
 		err = withPushback(err, rep.trailer)
 		replay = r.replay(rep, err)
 		err = forRetryer(attemptCtx, err, rep.trailer)
+	case r.mayBeCutOff && r.safeToRepeat():
+		replay = retry.ReplaySafe
 	}
 	again, final := r.call.Decide(err, replay)
 	if final != nil {
@@ -67,12 +75,20 @@ func (r *rpc) decide(attemptCtx context.Context, rep *report, err error) bool {
 	return again
 }
 
+// safeToRepeat reports whether the request may be sent again even if the server has acted on it.
+func (r *rpc) safeToRepeat() bool {
+	if r.oneShot {
+		return false
+	}
+	return r.repeatable || r.client.idempotent(r.method)
+}
+
 // replay says whether the request may be sent again after err.
 func (r *rpc) replay(rep *report, err error) retry.Replay {
 	if r.oneShot {
 		return retry.ReplayNever
 	}
-	if r.repeatable || rep.unsent() || r.client.idempotent(r.method) {
+	if rep.unsent() || r.safeToRepeat() {
 		return retry.ReplaySafe
 	}
 	if rep.mayHaveHadHeaders() {

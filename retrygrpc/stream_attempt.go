@@ -18,9 +18,10 @@ type attempt struct {
 
 	// These belong to whoever has the stream's turn.
 	report   report
-	over     bool        // grpc-go has ended the attempt, and writes to report no more
-	disarm   func() bool // stops the timer, if there is one, and says whether that was in time
-	timedOut error       // set if it was not
+	over     bool            // grpc-go has ended the attempt, and writes to report no more
+	timer    context.Context // the latest that was started; it ends when AttemptTimeout passes
+	disarm   func() bool     // stops the timer, if there is one, and says whether that was in time
+	timedOut error           // set if it was not
 
 	recvMu  sync.Mutex
 	recvErr error
@@ -33,11 +34,31 @@ func (a *attempt) startTimer(call *retry.Call) {
 		return
 	}
 	timer, release := call.StreamContext()
+	a.timer = timer
 	unlink := context.AfterFunc(timer, a.cancel)
 	a.disarm = func() bool {
 		defer release()
 		return unlink()
 	}
+}
+
+// streamerContext returns the context to open the attempt with, once its timer has been started. It
+// ends as a.ctx does, but has the values of the retryer's context, so that retry.Attempt works.
+func (a *attempt) streamerContext() context.Context {
+	return withValues{a.ctx, context.WithoutCancel(a.timer)}
+}
+
+// withValues is a context that looks for a value in another one first.
+type withValues struct {
+	context.Context
+	values context.Context
+}
+
+func (c withValues) Value(key any) any {
+	if value := c.values.Value(key); value != nil {
+		return value
+	}
+	return c.Context.Value(key)
 }
 
 // stopTimer returns an error if the attempt has been cut off already.

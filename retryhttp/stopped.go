@@ -13,7 +13,7 @@ import (
 //
 // An op under [retry.Do] should return this error, so that Do does not retry as well. The error
 // that an API's client makes of resp has that effect too; see [retry.Do]. For that, resp's
-// Header has the key "Retryquota:Stopped", which net/http never sends or receives.
+// Header has the key "Retryquota-Stopped" with a nil value, which net/http never sends or receives.
 func Stopped(resp *http.Response) error {
 	if stop := stopAt(resp); stop != nil {
 		return stop

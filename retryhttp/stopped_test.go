@@ -2,7 +2,11 @@ package retryhttp_test
 
 import (
 	"context"
+	"fmt"
+	"io"
 	"net/http"
+	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -34,15 +38,6 @@ func (s *site) callBare(ctx context.Context, method string) error {
 	return &bareError{resp.StatusCode}
 }
 
-// healthyRetryer returns a retryer that has had a success since retryhttp last stopped.
-func healthyRetryer(t *testing.T) *retry.Standard {
-	r := retry.NewStandard(noBackoff)
-	_ = retry.Run(t.Context(), r, succeed)
-	return r
-}
-
-func succeed(context.Context) error { return nil }
-
 type operation = func(context.Context) error
 
 func TestOuterLoopsDoNotRetryAnErrorWithoutHeaders(t *testing.T) {
@@ -54,6 +49,18 @@ func TestOuterLoopsDoNotRetryAnErrorWithoutHeaders(t *testing.T) {
 		"nested": func(ctx context.Context, r *retry.Standard, op operation) error {
 			return retry.Run(ctx, r, func(ctx context.Context) error { return retry.Run(ctx, r, op) })
 		},
+		"StreamContext": func(ctx context.Context, r *retry.Standard, op operation) error {
+			call := r.Begin(ctx)
+			defer call.Abandon()
+			for {
+				ctx, cancel := call.StreamContext()
+				again, err := call.Next(op(ctx))
+				cancel()
+				if !again {
+					return err
+				}
+			}
+		},
 		"Call": func(ctx context.Context, r *retry.Standard, op operation) error {
 			call := r.Begin(ctx)
 			for {
@@ -64,13 +71,11 @@ func TestOuterLoopsDoNotRetryAnErrorWithoutHeaders(t *testing.T) {
 		},
 	} {
 		for method, want := range map[string]int64{http.MethodGet: 3, http.MethodPost: 1} {
-			s, r := unavailableSite(t), healthyRetryer(t)
-			for call := range 2 { // its first such error is judged in another way than the rest
-				err := loop(t.Context(), r, func(ctx context.Context) error { return s.callBare(ctx, method) })
-				_, unchanged := err.(*bareError) //nolint:errorlint // it must not be wrapped
-				if n := s.requests.Swap(0); n != want || !unchanged {
-					t.Errorf("%s, %s, call %d: %v after %d requests, want the client's error after %d", name, method, call, err, n, want)
-				}
+			s := unavailableSite(t)
+			err := loop(t.Context(), retry.NewStandard(noBackoff), func(ctx context.Context) error { return s.callBare(ctx, method) })
+			_, unchanged := err.(*bareError) //nolint:errorlint // it must not be wrapped
+			if n := s.requests.Load(); n != want || !unchanged {
+				t.Errorf("%s, %s: %v after %d requests, want the client's error after %d", name, method, err, n, want)
 			}
 		}
 	}
@@ -86,41 +91,106 @@ func TestAMarkRetriesAnErrorWithoutHeaders(t *testing.T) {
 	}
 }
 
-func TestAnotherCallsStopDoesNotEndRetries(t *testing.T) {
-	other := unavailableSite(t)
-	stop := func() { _ = other.callBare(t.Context(), http.MethodPost) }
-	stop()
-	for name, prepare := range map[string]func(*retry.Standard){
-		"a new retryer": func(*retry.Standard) {},
-		"a stop since its last success": func(r *retry.Standard) {
-			_ = retry.Run(t.Context(), r, succeed)
-			stop()
-		},
-		"it has met such an error before": func(r *retry.Standard) {
-			_ = retry.Run(t.Context(), r, succeed)
-			_ = retry.Run(t.Context(), r, func(context.Context) error { return &bareError{http.StatusServiceUnavailable} })
-			_ = retry.Run(t.Context(), r, succeed)
-		},
+// A declaredError has its status in a method, and no headers either.
+type declaredError int
+
+func (e declaredError) Error() string       { return http.StatusText(int(e)) }
+func (e declaredError) HTTPStatusCode() int { return int(e) }
+
+// A headerError keeps the response's headers, as Google's errors do.
+type headerError struct {
+	Code   int
+	Header http.Header
+}
+
+func (e *headerError) Error() string { return http.StatusText(e.Code) }
+
+func TestOnlyTheErrorOfAStopIsFinal(t *testing.T) {
+	s := unavailableSite(t)
+	stopAt503 := func(ctx context.Context) { _ = s.callBare(ctx, http.MethodPost) }
+	for _, row := range []struct {
+		reason   string
+		before   func(opCtx context.Context)
+		err      error
+		attempts int
+	}{
+		{"the status of the stop", stopAt503, &bareError{503}, 1},
+		{"the same in a method", stopAt503, declaredError(503), 1},
+		{"another host's 429, after a 503 that the op tolerates", stopAt503, &bareError{429}, 3},
+		{"a 503 whose headers show no stop", stopAt503, &headerError{503, http.Header{"Server": {"other"}}}, 3},
+		{"a connection that broke", stopAt503, io.ErrUnexpectedEOF, 3},
+		{"an unrelated call has stopped", func(context.Context) { stopAt503(t.Context()) }, &bareError{503}, 3},
+		{"an earlier attempt's stop", func(ctx context.Context) {
+			if retry.Attempt(ctx) == 1 {
+				stopAt503(ctx)
+			}
+		}, nil, 3},
 	} {
-		r, attempts := retry.NewStandard(noBackoff), 0
-		prepare(r)
-		_ = retry.Run(t.Context(), r, func(context.Context) error {
+		attempts := 0
+		_ = retry.Run(t.Context(), retry.NewStandard(noBackoff), func(ctx context.Context) error {
 			attempts++
-			stop()
-			return &bareError{http.StatusServiceUnavailable}
+			row.before(ctx)
+			switch {
+			case row.err != nil:
+				return row.err
+			case attempts == 1:
+				return io.ErrUnexpectedEOF
+			}
+			return &bareError{503}
 		})
-		if attempts != 3 {
-			t.Errorf("%s: %d attempts, want 3", name, attempts)
+		if attempts != row.attempts {
+			t.Errorf("%s: %d attempts, want %d", row.reason, attempts, row.attempts)
 		}
 	}
 }
 
-func TestAStopLeavesHealthyCallsFreeOfAllocations(t *testing.T) {
-	_ = unavailableSite(t).callBare(t.Context(), http.MethodPost)
-	plain, observed := retry.NewStandard(), retry.NewStandard(func(o *retry.StandardOptions) { o.Observe = func(context.Context, retry.Event) {} })
-	for _, r := range []*retry.Standard{plain, observed} {
-		if n := testing.AllocsPerRun(100, func() { _ = retry.Run(t.Context(), r, succeed) }); n > 0 {
-			t.Errorf("%v allocations", n)
+func TestEveryStopOfAnAttemptIsRecorded(t *testing.T) {
+	statuses := []int{500, 502, 503, 504}
+	s := newSite(t, false, func(n int, w http.ResponseWriter, _ *http.Request) { w.WriteHeader(statuses[n%len(statuses)]) })
+	for _, status := range statuses {
+		attempts := 0
+		_ = retry.Run(t.Context(), retry.NewStandard(noBackoff), func(ctx context.Context) error {
+			attempts++
+			var requests sync.WaitGroup
+			for range statuses {
+				requests.Go(func() { _ = s.callBare(ctx, http.MethodPost) })
+			}
+			requests.Wait()
+			return &bareError{status}
+		})
+		if attempts != 1 {
+			t.Errorf("%d: %d attempts, want 1", status, attempts)
 		}
+	}
+}
+
+func TestHeadersOfAStoppedResponseCanBeForwarded(t *testing.T) {
+	for _, http2 := range []bool{false, true} {
+		s := newSite(t, http2, func(_ int, w http.ResponseWriter, req *http.Request) {
+			if names := fmt.Sprint(req.Header); strings.Contains(names, "Retryquota") {
+				t.Errorf("the server got %s", names)
+			}
+			w.WriteHeader(http.StatusServiceUnavailable)
+		})
+		header := http.Header{}
+		for range 2 {
+			req, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, s.URL, nil)
+			req.Header = header
+			resp, err := s.client.Do(req)
+			if err != nil {
+				t.Fatal(err)
+			}
+			_ = resp.Body.Close()
+			header = resp.Header.Clone()
+		}
+		if class := retry.Classify(&headerError{503, header}); class != retry.Fatal {
+			t.Errorf("a copy of the headers has lost the stop: %v", class)
+		}
+	}
+}
+
+func TestAServerCannotForgeAStop(t *testing.T) {
+	if class := retry.Classify(&headerError{503, http.Header{"Retryquota-Stopped": {""}}}); class != retry.Transient {
+		t.Errorf("got %v", class)
 	}
 }

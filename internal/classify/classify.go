@@ -48,7 +48,10 @@ type Facts struct {
 	Rejected bool // the class says that the server did not act
 	Answer   Answer
 
-	// Headerless says that the error has the shape of an HTTP response's, but lacks the headers
+	// Status is that of the dependency's HTTP response, or 0 if the error has none.
+	Status int
+
+	// Headerless says that the error was made of an HTTP response, but lacks the headers
 	// that would show whether retryhttp has stopped at that response.
 	Headerless bool
 }
@@ -61,7 +64,7 @@ func Examine(err error, custom func(error) Class) Facts {
 	f := Facts{
 		Hint: t.hint, Stop: t.stop, GaveUp: t.stop != nil || t.gaveUp,
 		Marked: t.mark != nil, Progress: t.progress && t.stop == nil, Refused: t.refused,
-		Answer: t.answer(), Headerless: t.hasReply && !t.hasHeaders,
+		Answer: t.answer(), Status: t.status, Headerless: t.hasReply && !t.hasHeaders,
 	}
 	if custom == nil || t.mark != nil || t.stop != nil || err == nil {
 		f.Class = t.class(err)

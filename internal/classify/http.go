@@ -50,9 +50,14 @@ func first(h http.Header, name string) string {
 }
 
 // stoppedKey is in the header of a response at which retryhttp stopped. Some clients' errors keep
-// nothing else of a response. As with http.TrailerPrefix, the colon makes it no header's name: no
-// server can send it, and net/http does not pass it on.
-const stoppedKey = "Retryquota:Stopped"
+// nothing else of a response. Its value is nil, so net/http never sends it, and no server can forge it.
+const stoppedKey = "Retryquota-Stopped"
+
+// hasStop reports whether h is the header of a response that [NoteStop] was given.
+func hasStop(h http.Header) bool {
+	values, ok := h[stoppedKey]
+	return ok && values == nil
+}
 
 // NoteStop makes Fatal the errors that any client makes of resp.
 func NoteStop(resp *http.Response) {
@@ -60,7 +65,7 @@ func NoteStop(resp *http.Response) {
 	if h == nil {
 		h = http.Header{}
 	}
-	h[stoppedKey] = []string{"true"}
+	h[stoppedKey] = nil
 	resp.Header = h
 }
 
@@ -129,8 +134,8 @@ func (t *traits) noteReply(err error, s *shape, above covered) {
 // noteHeaders notes the wait of a reply of the given class, and whether the reply is final: a layer
 // beneath has dealt with retries, or the server said not to retry.
 func (t *traits) noteHeaders(r reply, class Class, above covered) {
-	t.hasReply, t.hasHeaders = t.hasReply || !r.declared, t.hasHeaders || len(r.header) > 0
-	if class != Fatal && (r.retried || r.header[stoppedKey] != nil || ShouldRetrySays(r.header, "false")) {
+	t.hasReply, t.hasHeaders = true, t.hasHeaders || len(r.header) > 0
+	if class != Fatal && (r.retried || hasStop(r.header) || ShouldRetrySays(r.header, "false")) {
 		t.gaveUp = true
 	}
 	if t.wantsHint && !above.byHint {

@@ -94,18 +94,18 @@ func TestShapes(t *testing.T) {
 		err    error
 		want   Facts
 	}{
-		{"a method", byMethod{status: 503}, Facts{Class: Transient, Answer: BlamesServer, Headerless: true}},
-		{"a field, wrapped", fmt.Errorf("a: %w", &byField{StatusCode: 429}), Facts{Class: Throttle, Rejected: true, Answer: BlamesServer, Headerless: true}},
-		{"a promoted field", byEmbedded{&byField{StatusCode: 404}}, Facts{Answer: BlamesRequest, Headerless: true}},
-		{"a wait", response(503, "Retry-After", "7"), Facts{Class: Transient, Hint: 7 * time.Second, Answer: BlamesServer}},
+		{"a method", byMethod{status: 503}, Facts{Status: 503, Class: Transient, Answer: BlamesServer, Headerless: true}},
+		{"a field, wrapped", fmt.Errorf("a: %w", &byField{StatusCode: 429}), Facts{Status: 429, Class: Throttle, Rejected: true, Answer: BlamesServer, Headerless: true}},
+		{"a promoted field", byEmbedded{&byField{StatusCode: 404}}, Facts{Status: 404, Answer: BlamesRequest, Headerless: true}},
+		{"a wait", response(503, "Retry-After", "7"), Facts{Status: 503, Class: Transient, Hint: 7 * time.Second, Answer: BlamesServer}},
 		{"the longer of two waits", errors.Join(response(503, "Retry-After", "1"), response(503, "Retry-After", "7")),
-			Facts{Class: Transient, Hint: 7 * time.Second, Answer: BlamesServer}},
+			Facts{Status: 503, Class: Transient, Hint: 7 * time.Second, Answer: BlamesServer}},
 		{"a wait beneath After", After(response(503, "Retry-After", "7"), time.Second),
-			Facts{Class: Transient, Hint: time.Second, Marked: true, Answer: BlamesServer}},
-		{"a 403 with a wait", response(403, "Retry-After", "7"), Facts{Class: Throttle, Hint: 7 * time.Second, Rejected: true, Answer: BlamesRequest}},
-		{"told to retry", response(409, "X-Should-Retry", "true"), Facts{Class: Transient, Answer: BlamesRequest}},
-		{"told not to", response(503, "X-Should-Retry", "false"), Facts{GaveUp: true, Answer: BlamesServer}},
-		{"a 400 is no give-up", response(400, "X-Should-Retry", "false"), Facts{Answer: BlamesRequest}},
+			Facts{Status: 503, Class: Transient, Hint: time.Second, Marked: true, Answer: BlamesServer}},
+		{"a 403 with a wait", response(403, "Retry-After", "7"), Facts{Status: 403, Class: Throttle, Hint: 7 * time.Second, Rejected: true, Answer: BlamesRequest}},
+		{"told to retry", response(409, "X-Should-Retry", "true"), Facts{Status: 409, Class: Transient, Answer: BlamesRequest}},
+		{"told not to", response(503, "X-Should-Retry", "false"), Facts{Status: 503, GaveUp: true, Answer: BlamesServer}},
+		{"a 400 is no give-up", response(400, "X-Should-Retry", "false"), Facts{Status: 400, Answer: BlamesRequest}},
 		{"a token endpoint's 429 is not the dependency's", inRequest(response(429)), Facts{Class: Transient, Headerless: true}},
 		{"nor is its 400", inRequest(response(400)), Facts{Headerless: true}},
 

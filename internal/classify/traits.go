@@ -54,7 +54,7 @@ type traits struct {
 	statusClass   Class // what the status and its headers call for
 	rpc, database verdict
 
-	hasReply, hasHeaders bool // of an HTTP response that is known by the error's shape
+	hasReply, hasHeaders bool // of an HTTP response
 
 	visited                   int
 	network                   network

@@ -209,6 +209,11 @@ func TestRetriesDoNotMultiply(t *testing.T) {
 			t.Errorf("%s: %d requests under Do; over retryhttp too, %d GETs and %d POSTs", name, alone, get, post)
 		}
 	}
+	if n := count(503, func(_ context.Context, a *api) error {
+		return callGoogle(t.Context(), a.overRetryHTTP(), http.MethodPost, a.URL)
+	}); n != 1 {
+		t.Errorf("an op that ignores its context sent %d POSTs through Google's client", n)
+	}
 	if n := count(503, func(ctx context.Context, a *api) error { return callConnect(ctx, a.overRetryHTTP(), "", a.URL) }); n != 1 {
 		t.Errorf("connect over retryhttp sent %d POSTs", n)
 	}

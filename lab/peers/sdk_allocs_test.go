@@ -14,7 +14,7 @@ func TestDynamoDBAllocations(t *testing.T) {
 			}
 		})
 	}
-	if ours := count(listTables(attach)); ours > 285 {
+	if ours := count(listTables(attach)); ours > 286 {
 		t.Errorf("a call with Attach allocates %v times, and the stock client's %v", ours, count(listTables()))
 	}
 }
