@@ -46,8 +46,18 @@ func nameOf(kind string, value int, names ...string) string {
 // wait in the error's headers. The status may be in:
 //
 //   - a method HTTPStatusCode, StatusCode or HTTPCode that returns an int;
-//   - an exported field StatusCode, or one of type *http.Response;
-//   - a field Code beside a field Header, as in googleapi, or Kubernetes' ErrStatus.
+//   - an exported field StatusCode or HTTPStatusCode, or one of type *http.Response;
+//   - a field Code, beside a field Header as in googleapi, or in genai's APIError;
+//   - Kubernetes' ErrStatus.
+//
+// Some clients' errors say more than their status:
+//
+//   - googleapi: a 403 with the reason rateLimitExceeded or userRateLimitExceeded is Throttle.
+//   - go-github: a secondary rate limit is Throttle. If it names no wait, the wait is a minute. The
+//     client itself may refuse requests until the hourly reset, unless you give it a minute with
+//     WithMaxSecondaryRateLimitRetryAfterDuration.
+//   - genai: a RetryInfo among the details gives the wait.
+//   - Kubernetes: a 409 with the reason Conflict is [Conflict]. The op must read the object again.
 //
 // So that retries do not multiply, the error is Fatal if its headers show that retryhttp stopped
 // at it, that the server sent "X-Should-Retry: false", or that the SDK of OpenAI or Anthropic has
@@ -56,18 +66,19 @@ func nameOf(kind string, value int, names ...string) string {
 //
 // # gRPC, connect and etcd
 //
-// Unavailable is Transient.
+// Unavailable is Transient, and Aborted is Conflict. The interceptors of retrygrpc have their
+// own rules.
 //
 // # Databases
 //
 // These errors are classed by their code alone. For transactions, use package retrysql.
 //
-//   - A method SQLState() string, as in pgx and lib/pq: 40001 and 40P01 are [Conflict]. Class 08,
-//     53300, 57P01 to 57P03 and 57P05 are Transient, as is driver.ErrBadConn.
-//   - go-sql-driver/mysql: 1205 and 1213 are Conflict. 1040, 1053 and 1927 are Transient.
+//   - A method SQLState() string, as in pgx and lib/pq, or bun's pgdriver: 40001, 40P01 and 55P03 are
+//     Conflict. Class 08, 25P03, 53300, 57P01 to 57P03 and 57P05 are Transient, as is driver.ErrBadConn.
+//   - go-sql-driver/mysql: 1020, 1205 and 1213 are Conflict. 1040, 1053 and 1927 are Transient.
 //   - mattn/go-sqlite3 and modernc.org/sqlite: BUSY and LOCKED_SHAREDCACHE are Conflict.
 //   - go-redis: TxFailedErr is Conflict. LOADING, READONLY, MASTERDOWN, CLUSTERDOWN, TRYAGAIN,
-//     NOREPLICAS, UNBLOCKED, BUSY, EXECABORT and "max number of clients" are Transient.
+//     NOREPLICAS, UNBLOCKED, BUSY, EXECABORT, "max number of clients" and ErrPoolTimeout are Transient.
 //
 // # The network
 //

@@ -22,6 +22,7 @@ const pushbackKey = "grpc-retry-pushback-ms"
 // Classify sorts the errors of gRPC calls, for a retryer that is used with [retry.Do]:
 //
 //   - [retry.Throttle]: ResourceExhausted that names a wait.
+//   - [retry.Conflict]: Aborted, which asks the caller to start its transaction again.
 //   - [retry.Transient]: Unavailable, any other code that names a wait, and grpc-go's own errors
 //     for a stream that was reset or ended without a status.
 //   - [retry.Fatal]: the rest, whatever their text says.
@@ -37,7 +38,12 @@ func Classify(err error) retry.Class {
 	if !goesByStatus(err) {
 		return retry.Classify(err)
 	}
-	return adviceOf(err).class()
+	advice := adviceOf(err)
+	if advice.code == codes.Aborted {
+		// The interceptors do not retry it, since they could repeat only one call of the transaction.
+		return retry.Conflict
+	}
+	return advice.class()
 }
 
 // goesByStatus reports whether err has a status, and does not say itself whether it is retryable.

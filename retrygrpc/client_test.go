@@ -50,6 +50,8 @@ func TestWhatIsRetried(t *testing.T) {
 		{"exhausted with both", withRetryInfo(codes.ResourceExhausted, time.Hour), []string{"1"}, retry.Throttle, retried, retried},
 		{"exhausted with RetryInfo, refused", withRetryInfo(codes.ResourceExhausted, 0), []string{"-1"}, retry.Throttle, refused, unsafe},
 		{"aborted with RetryInfo", withRetryInfo(codes.Aborted, -time.Second), nil, retry.Transient, retried, unsafe},
+		{"aborted with pushback", status.Error(codes.Aborted, ""), []string{"1"}, retry.Transient, retried, unsafe},
+		{"aborted with both", withRetryInfo(codes.Aborted, 0), []string{"1"}, retry.Transient, retried, unsafe},
 		{"internal with pushback", status.Error(codes.Internal, ""), []string{"1"}, retry.Transient, retried, unsafe},
 		{"the longest pushback", exhausted, []string{"2147483647"}, retry.Throttle, retry.HintTooLong, retry.HintTooLong},
 		{"the longest RetryInfo", withRetryInfo(codes.Unavailable, math.MaxInt64), nil, retry.Transient, retry.HintTooLong, unsafe},
@@ -381,6 +383,40 @@ func TestRetryersClassifyIsAsked(t *testing.T) {
 	}
 }
 
+// Aborted is a Conflict for Do, but under the interceptors that would repeat any method.
+func TestAbortedDoesNotRepeatAWrite(t *testing.T) {
+	aborted := status.Error(codes.Aborted, "")
+	withClassify := func(o *retry.StandardOptions) { o.Classify = retrygrpc.Classify }
+	addingAWait := grpc.WithChainUnaryInterceptor(func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoker grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+		return retry.After(invoker(ctx, method, req, reply, cc, opts...), time.Millisecond)
+	})
+	for name, opts := range map[string][]grpc.DialOption{
+		"the default Classify": quick(),
+		"retrygrpc's Classify": quick(withClassify),
+		"a wait added beneath": append(quick(), addingAWait),
+	} {
+		for _, s := range []*service{failing(aborted), failing(aborted, "1"), failing(withRetryInfo(codes.Aborted, 0))} {
+			err := inMemory(t, s, opts...).unary(t.Context())
+			if status.Code(err) != codes.Aborted || s.requests() != 1 {
+				t.Errorf("%s: %v after %d requests", name, err, s.requests())
+			}
+		}
+	}
+}
+
+func TestDoRetriesAbortedAsAConflict(t *testing.T) {
+	for _, classify := range []func(error) retry.Class{retry.Classify, retrygrpc.Classify} {
+		s := failing(status.Error(codes.Aborted, ""))
+		c := inMemory(t, s)
+		r := retry.NewStandard(func(o *retry.StandardOptions) {
+			o.Classify, o.MaxBackoff = classify, time.Millisecond
+			o.RateLimiter = ratelimit.NewTokenRateLimit(0) // which pays for no other class
+		})
+		err := retry.Run(t.Context(), r, func(ctx context.Context) error { return c.unary(ctx) })
+		wantStop(t, err, codes.Aborted, retry.AttemptsSpent, 3)
+	}
+}
+
 func TestClassify(t *testing.T) {
 	stopped := unreachable(t, quick()...).unary(t.Context())
 	for _, row := range []struct {
@@ -391,7 +427,9 @@ func TestClassify(t *testing.T) {
 		{fmt.Errorf("get: %w", errUnavailable), retry.Transient},
 		{status.Error(codes.ResourceExhausted, ""), retry.Fatal},
 		{withRetryInfo(codes.ResourceExhausted, time.Second), retry.Throttle},
-		{withRetryInfo(codes.Aborted, time.Second), retry.Transient},
+		{withRetryInfo(codes.Internal, time.Second), retry.Transient},
+		{withRetryInfo(codes.Aborted, time.Second), retry.Conflict},
+		{status.Error(codes.Aborted, ""), retry.Conflict},
 		{status.Error(codes.Internal, "connection reset"), retry.Fatal},
 		{retry.Mark(errUnavailable, retry.Fatal), retry.Fatal},
 		{stopped, retry.Fatal},

@@ -1,8 +1,12 @@
 package retrysql
 
 import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
 	"errors"
 	"fmt"
+	"io"
 	"regexp"
 
 	"github.com/retryquota/retryquota/internal/classify"
@@ -24,28 +28,77 @@ func (e commitUnknown) Unwrap() []error { return []error{ErrCommitUnknown, e.cau
 // Drivers give these errors no type or method of their own.
 var (
 	// pgx and lib/pq, when asked to commit after a statement has failed.
-	rolledBack = regexp.MustCompile(`(?i)(commit unexpectedly resulted in rollback|could not complete operation in a failed transaction)$`)
+	failedTransaction = regexp.MustCompile(`(?i)(commit unexpectedly resulted in rollback|could not complete operation in a failed transaction)$`)
 
 	// pgx and go-sql-driver/mysql. Since a lost COMMIT gives these too, retry.Classify leaves them Fatal.
 	connectionLost = regexp.MustCompile(`(?m)(^|: )(conn closed|invalid connection)$`)
+
+	// pgx and lib/pq, when target_session_attrs asks for a primary and a server is none, as in a failover.
+	noPrimary = regexp.MustCompile(`(?m)(^|: )(read only connection|session is read-only|server is in (hot )?standby mode)$`)
 )
 
-// ofCommit returns a commit's error unchanged if it shows a rollback.
-func ofCommit(err error) error {
-	facts := classify.Examine(err, nil)
-	refused := facts.Class == classify.Fatal && (facts.Answer == classify.BlamesRequest || rolledBack.MatchString(fmt.Sprint(err)))
-	if refused || facts.Class == classify.Conflict {
+// ofBegin returns the error of an attempt that could not begin its transaction.
+func ofBegin(err error) error {
+	handshakeCutOff := errors.Is(err, io.EOF)
+	if handshakeCutOff || saysConnectionLost(err) || noPrimary.MatchString(fmt.Sprint(err)) {
+		return connectionError{err}
+	}
+	return err
+}
+
+// beforeCommit returns the error of an attempt that failed with err, and whose rollback returned
+// rollbackErr. A lost connection becomes retryable, since it cannot have carried a commit.
+func beforeCommit(err, rollbackErr error) error {
+	// bun's pgdriver reports a closed connection as io.EOF, but fn may also have come to the end of a file.
+	closed := errors.Is(err, io.EOF) && errors.Is(rollbackErr, driver.ErrBadConn)
+	if closed || saysConnectionLost(err) {
+		return connectionError{err}
+	}
+	return err
+}
+
+// saysConnectionLost reports whether err has a driver's words for a lost connection. A server's
+// answer does not count, since it may quote anything.
+func saysConnectionLost(err error) bool {
+	return connectionLost.MatchString(fmt.Sprint(err)) && classify.Examine(err, nil).Answer == classify.NoAnswer
+}
+
+// ofCommit returns a commit's error unchanged if it shows that nothing was committed. Any other
+// becomes ErrCommitUnknown.
+func ofCommit(ctx context.Context, r *retry.Standard, err error) error {
+	if showsRollback(err) || isUsersConflict(ctx, r, err) {
 		return err
 	}
 	return retry.Mark(commitUnknown{err}, retry.Fatal)
 }
 
-// beforeCommit makes a lost connection retryable, now that it cannot have carried a commit.
-func beforeCommit(err error) error {
-	if connectionLost.MatchString(fmt.Sprint(err)) && classify.Examine(err, nil).Answer == classify.NoAnswer {
-		return connectionError{err}
+// showsRollback reports whether a commit's error is known to mean that nothing was committed.
+func showsRollback(err error) bool {
+	switch facts := classify.Examine(err, nil); facts.Class {
+	case classify.Conflict:
+		return true
+	case classify.Fatal:
+		return facts.Answer == classify.BlamesRequest || failedTransaction.MatchString(fmt.Sprint(err))
+	default:
+		return classify.RolledBack(err)
 	}
-	return err
+}
+
+// isUsersConflict reports whether r's Classify knows a commit's error for a conflict, and can be
+// believed. It is not asked about anything that may be a lost reply.
+func isUsersConflict(ctx context.Context, r *retry.Standard, err error) bool {
+	if ctx.Err() != nil || !classify.Unrecognized(err) {
+		return false
+	}
+	if errors.Is(err, sql.ErrConnDone) || connectionLost.MatchString(fmt.Sprint(err)) {
+		return false
+	}
+	var usersClassify func(error) retry.Class
+	r.With(func(o *retry.StandardOptions) { usersClassify = o.Classify })
+
+	// A Classify that takes every error for a conflict would say the same of this driver's word
+	// for a lost connection. It gives itself away on an error that is certainly no conflict.
+	return usersClassify(err) == retry.Conflict && usersClassify(ErrCommitUnknown) != retry.Conflict
 }
 
 // A connectionError is not marked, so that fn's own mark and the user's Classify have a say.

@@ -4,14 +4,23 @@
 // and [TransactWith] know how far an attempt has come. They start again after a conflict, or a
 // failure before the commit. A commit that may have happened ends the call with [ErrCommitUnknown].
 //
-// The package imports no driver. [retry.Classify] lists those whose errors are known.
+// The package imports no driver. [retry.Classify] lists those whose errors are known. For another,
+// set the retryer's Classify. At COMMIT only its [retry.Conflict] is believed, and only for an error
+// that shows no network fault, timeout or ended context. A Classify that calls every error a Conflict
+// is not believed there.
+//
+// # Failovers and deadlines
+//
+// With target_session_attrs=read-write, a moment in which pgx or lib/pq finds no primary is retried.
+// A pool keeps its connections to a primary that was demoted until they expire, so limit their lifetime.
+//
+// lib/pq and go-sql-driver/mysql ignore the context during COMMIT. Only the driver's or the
+// server's own timeout then ends the wait.
 package retrysql
 
 import (
 	"context"
 	"database/sql"
-	"errors"
-	"io"
 	"time"
 
 	"github.com/retryquota/retryquota/retry"
@@ -46,7 +55,7 @@ func Transact(ctx context.Context, r *retry.Standard, db DB, opts *sql.TxOptions
 	}
 	_, isConn := db.(interface{ Raw(func(any) error) error })
 	return retry.Run(ctx, r, func(ctx context.Context) error {
-		err := attempt(ctx, begin, func(ctx context.Context, tx sqlTx) error { return fn(ctx, tx.Tx) })
+		err := attempt(ctx, r, begin, func(ctx context.Context, tx sqlTx) error { return fn(ctx, tx.Tx) })
 		if isConn && ctx.Err() != nil {
 			// database/sql is rolling back in a goroutine that cannot be waited for. A BEGIN could
 			// overtake that, and on MySQL it would commit this attempt's work.
@@ -59,42 +68,40 @@ func Transact(ctx context.Context, r *retry.Standard, db DB, opts *sql.TxOptions
 // TransactWith is [Transact] for a driver's own transactions, as in
 // TransactWith(ctx, r, pool.Begin, fn) for pgx.
 func TransactWith[T Tx](ctx context.Context, r *retry.Standard, begin func(context.Context) (T, error), fn func(context.Context, T) error) error {
-	return retry.Run(ctx, r, func(ctx context.Context) error { return attempt(ctx, begin, fn) })
+	return retry.Run(ctx, r, func(ctx context.Context) error { return attempt(ctx, r, begin, fn) })
 }
 
 // attempt runs one transaction. Its error is retryable only if nothing was committed.
-func attempt[T Tx](ctx context.Context, begin func(context.Context) (T, error), fn func(context.Context, T) error) error {
+func attempt[T Tx](ctx context.Context, r *retry.Standard, begin func(context.Context) (T, error), fn func(context.Context, T) error) (err error) {
 	tx, err := begin(ctx)
-	switch {
-	case errors.Is(err, io.EOF): // lib/pq's handshake was cut off; from fn, it could be the end of a file
-		return connectionError{err}
-	case err != nil:
-		return beforeCommit(err)
+	if err != nil {
+		return ofBegin(err)
 	}
 	committing := false
 	defer func() {
 		if !committing {
-			rollBack(ctx, tx)
+			err = beforeCommit(err, rollBack(ctx, tx))
 		}
 	}()
 	if err := fn(ctx, tx); err != nil {
-		return beforeCommit(err)
+		return err
 	}
 	if err := ctx.Err(); err != nil {
 		return err // from Commit, the same error would not tell whether COMMIT was sent
 	}
 	committing = true
 	if err := tx.Commit(ctx); err != nil {
-		return ofCommit(err)
+		return ofCommit(ctx, r, err)
 	}
 	return nil
 }
 
 // rollBack ends tx even if ctx has ended, but does not wait long for a server that is silent.
-func rollBack(ctx context.Context, tx Tx) {
+// A driver that fails at this drops the connection, to the same effect.
+func rollBack(ctx context.Context, tx Tx) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
-	_ = tx.Rollback(ctx) // a driver that fails at this drops the connection, to the same effect
+	return tx.Rollback(ctx)
 }
 
 // A sqlTx is a *sql.Tx as a [Tx]. It keeps the context with which it began.

@@ -2,10 +2,13 @@ package retrysql_test
 
 import (
 	"context"
+	"database/sql"
 	"database/sql/driver"
 	"errors"
 	"fmt"
 	"io"
+	"net"
+	"os"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -24,6 +27,9 @@ func (e sqlError) SQLState() string { return string(e) }
 
 // errStall makes a step wait until its context ends, and errLate makes it succeed only then.
 var errStall, errLate = errors.New("stall"), errors.New("late")
+
+// errGaveUp makes a step wait until its context ends, and then fail without saying why.
+var errGaveUp = errors.New("gave up")
 
 // A script is a transaction in which one step fails once.
 type script struct {
@@ -45,6 +51,8 @@ func (s *script) do(ctx context.Context, step string) error {
 	case errors.Is(s.err, errLate):
 		<-ctx.Done()
 		return nil
+	case errors.Is(s.err, errGaveUp):
+		<-ctx.Done()
 	}
 	return s.err
 }
@@ -80,6 +88,8 @@ func TestTransactWith(t *testing.T) {
 		{"", nil, once, "nil"},
 		{"begin", connClosed, "begin " + once, "nil"},
 		{"begin", io.EOF, "begin " + once, "nil"},
+		{"begin", errors.New("session is read-only"), "begin " + once, "nil"},
+		{"fn", errors.New("session is read-only"), rolledBack, "same"},
 		{"fn", io.EOF, rolledBack, "same"},
 		{"begin", sqlError("28P01"), "begin", "same"},
 		{"fn", fmt.Errorf("debit: %w", errors.New("invalid connection")), afterARollback, "nil"},
@@ -91,6 +101,8 @@ func TestTransactWith(t *testing.T) {
 		{"fn", sqlError("22P02"), rolledBack, "same"},
 		{"fn", retry.Mark(connClosed, retry.Fatal), rolledBack, "fatal"},
 		{"commit", sqlError("40001"), once + " " + once, "nil"},
+		{"commit", sqlError("55P03"), once + " " + once, "nil"},
+		{"commit", sqlError("25P03"), once + " " + once, "nil"},
 		{"commit", sqlError("23505"), once, "same"},
 		{"commit", errors.New("commit unexpectedly resulted in rollback"), once, "same"},
 		{"commit", sqlError("40003"), once, "unknown"},
@@ -137,6 +149,65 @@ func TestNoLoopRetriesAnUnknownCommit(t *testing.T) {
 				return 0, fmt.Errorf(tt.wrap, retrysql.TransactWith(ctx, retry.NewStandard(eager), s.begin, work))
 			})
 			if len(s.steps) != 3 || !strings.HasSuffix(err.Error(), retrysql.ErrCommitUnknown.Error()) {
+				t.Errorf("%s: %v after %v", tt.reason, err, s.steps)
+			}
+		})
+	}
+}
+
+// A foreignError is from a driver that retry.Classify does not know.
+type foreignError struct{ error }
+
+func (e foreignError) Unwrap() error { return e.error }
+
+func TestTheUsersClassifyAtCommit(t *testing.T) {
+	driversErrorsAre := func(class retry.Class) func(error) retry.Class {
+		return func(err error) retry.Class {
+			if errors.As(err, new(foreignError)) {
+				return class
+			}
+			return retry.Classify(err)
+		}
+	}
+	conflicts, unheardOf := driversErrorsAre(retry.Conflict), errors.New("error 3960")
+	for _, tt := range []struct {
+		reason   string
+		classify func(error) retry.Class
+		cause    error
+		retried  bool
+	}{
+		{"a conflict", conflicts, unheardOf, true},
+		{"no Classify", nil, unheardOf, false},
+		{"another class", driversErrorsAre(retry.Transient), unheardOf, false},
+		{"a throttle", driversErrorsAre(retry.Throttle), unheardOf, false},
+		{"every error is a conflict", func(error) retry.Class { return retry.Conflict }, unheardOf, false},
+		{"a closed connection", conflicts, io.EOF, false},
+		{"a reply that is cut off", conflicts, io.ErrUnexpectedEOF, false},
+		{"a reset, by its text", conflicts, errors.New("read: connection reset by peer"), false},
+		{"a network fault that is Fatal", conflicts, &net.OpError{Op: "remote error", Err: unheardOf}, false},
+		{"a bad connection", conflicts, driver.ErrBadConn, false},
+		{"a connection that is done", conflicts, sql.ErrConnDone, false},
+		{"a lost connection, by its text", conflicts, errors.New("invalid connection"), false},
+		{"a timeout", conflicts, os.ErrDeadlineExceeded, false},
+		{"a cancellation", conflicts, context.Canceled, false},
+		{"the driver's own word for AttemptTimeout", func(err error) retry.Class {
+			if errors.Is(err, errGaveUp) {
+				return retry.Conflict
+			}
+			return retry.Fatal
+		}, errGaveUp, false},
+		{"a server that does not know", conflicts, sqlError("40003"), false},
+		{"a canceled statement", conflicts, sqlError("57014"), false},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s := &script{step: "commit", err: foreignError{tt.cause}}
+			r := withTimeout().With(func(o *retry.StandardOptions) { o.Classify = tt.classify })
+			err := retrysql.TransactWith(t.Context(), r, s.begin, work)
+			wantErr, wantSteps := retrysql.ErrCommitUnknown, 3
+			if tt.retried {
+				wantErr, wantSteps = nil, 6
+			}
+			if !errors.Is(err, wantErr) || len(s.steps) != wantSteps {
 				t.Errorf("%s: %v after %v", tt.reason, err, s.steps)
 			}
 		})

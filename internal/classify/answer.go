@@ -18,14 +18,19 @@ type verdict struct {
 	known  bool
 	class  Class
 	answer Answer
+
+	rolledBack bool // the code shows that the transaction was not committed
+	unlisted   bool // the code is not in our tables, so the rest is a guess
 }
 
 var (
-	passing     = verdict{true, Transient, BlamesServer} // a fault that may pass
-	conflict    = verdict{true, Conflict, BlamesRequest}
-	serverFault = verdict{true, Fatal, BlamesServer} // one that a retry will not mend
-	badRequest  = verdict{true, Fatal, BlamesRequest}
-	unanswered  = verdict{true, Fatal, NoAnswer} // the caller's context ended
+	passing     = verdict{known: true, class: Transient, answer: BlamesServer} // a fault that may pass
+	conflict    = verdict{known: true, class: Conflict, answer: BlamesRequest}
+	serverFault = verdict{known: true, class: Fatal, answer: BlamesServer} // one that a retry will not mend
+	badRequest  = verdict{known: true, class: Fatal, answer: BlamesRequest}
+	unanswered  = verdict{known: true, class: Fatal, answer: NoAnswer} // the caller's context ended
+	rolledBack  = verdict{known: true, class: Transient, answer: BlamesServer, rolledBack: true}
+	unlisted    = verdict{known: true, class: Fatal, answer: BlamesServer, unlisted: true}
 )
 
 func (t *traits) answer() Answer {

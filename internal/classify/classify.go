@@ -97,8 +97,12 @@ func (t *traits) class(err error) Class {
 		return Fatal
 	case t.database.known && !t.retryable.said:
 		return t.database.class
+	case t.retryable.yes && t.serviceClass() == Throttle:
+		return Throttle
 	case t.retryable.yes:
-		return max(t.serviceClass(), Transient)
+		// Never a Conflict, which would let a request that is not idempotent be sent again. retrygrpc
+		// says yes to an Aborted that names a wait, though the handler may have done part of its work.
+		return Transient
 	case t.retryable.said, t.network.hopeless:
 		return Fatal
 	}

@@ -20,6 +20,10 @@ func ofDriver(err error, s *shape) verdict {
 	case "github.com/mattn/go-sqlite3.Error":
 		code, extended := findField(t, isInt, "Code"), findField(t, isInt, "ExtendedCode")
 		return ofSQLite(max(intOf(code, err), intOf(extended, err)))
+	case "github.com/uptrace/bun/driver/pgdriver.Error":
+		if e, ok := err.(interface{ Field(byte) string }); ok && e.Field('C') != "" {
+			return ofSQLState(e.Field('C'))
+		}
 	case "modernc.org/sqlite.Error":
 		if e, ok := err.(interface{ Code() int }); ok {
 			return ofSQLite(e.Code())
@@ -31,8 +35,10 @@ func ofDriver(err error, s *shape) verdict {
 // ofSQLState goes by PostgreSQL's table of error codes.
 func ofSQLState(state string) verdict {
 	switch state {
-	case "40001", "40P01": // a serialization failure, a deadlock
+	case "40001", "40P01", "55P03": // a serialization failure, a deadlock, a lock that is not available
 		return conflict
+	case "25P03": // the session was idle in a transaction for too long
+		return rolledBack
 	case "53300", "57P01", "57P02", "57P03", "57P05": // too many connections; shutting down, crashed, starting up, idle too long
 		return passing
 	case "40003": // the server does not know whether the statement completed
@@ -51,16 +57,20 @@ func ofSQLState(state string) verdict {
 
 func ofMySQL(number uint16, state [5]byte) verdict {
 	switch number {
-	case 1205, 1213: // a wait for a lock timed out, a deadlock
+	case 1020, 1205, 1213: // a row has changed since it was read, a wait for a lock timed out, a deadlock
 		return conflict
 	case 1040, 1053, 1927: // too many connections, shutting down, the connection was killed
 		return passing
+	case 1180, 2006, 2013: // a commit failed midway; a proxy has lost its server, before or during a query
+		return serverFault
 	}
 	switch string(state[:2]) {
+	case "08", "70": // the connection failed, the statement was interrupted
+		return serverFault
 	case "21", "22", "23", "42": // a count of rows or columns, the data, a constraint, the statement
 		return badRequest
 	}
-	return serverFault // most of the rest share one SQLSTATE, which says nothing
+	return unlisted // most of the rest share one SQLSTATE, which says nothing
 }
 
 // ofSQLite takes an extended result code, whose low byte is the primary one.

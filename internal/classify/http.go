@@ -74,6 +74,7 @@ type reply struct {
 	status   int  // 0 if there is none
 	declared bool // by the method HTTPStatusCode, which is taken at its word
 	header   http.Header
+	class    Class
 	wait     time.Duration // from one of the error's own fields
 	retried  bool          // the client's own loop has had its turn
 }
@@ -100,12 +101,12 @@ func replyIn(err error, s *shape) (r reply) {
 	if !r.declared && (r.status < 400 || r.status > 599) { // no status at all, or the success before a failed read
 		return reply{}
 	}
-	if wait := valueOf[*time.Duration](s.retryAfter, err); wait != nil {
-		r.wait = *wait
-	} else if reset := valueOf[time.Time](s.reset, err); !reset.IsZero() {
-		r.wait = time.Until(reset)
-	} else if seconds := intOf(s.retryAfterSeconds, err); seconds > 0 {
-		r.wait = time.Duration(seconds) * time.Second
+	r.class = OfResponse(r.status, r.header)
+	if s.vendor != nil {
+		r = s.vendor(err, r)
+	}
+	if r.status == http.StatusForbidden && r.wait > 0 {
+		r.class = Throttle
 	}
 	return r
 }
@@ -116,10 +117,7 @@ func (t *traits) noteReply(err error, s *shape, above covered) {
 	if r.status == 0 {
 		return
 	}
-	class := OfResponse(r.status, r.header)
-	if r.status == http.StatusForbidden && r.wait > 0 {
-		class = Throttle
-	}
+	class := r.class
 	t.noteHeaders(r, class, above)
 
 	if above.byConnection && !r.declared {

@@ -15,9 +15,14 @@ func After(err error, d time.Duration) error {
 	if err == nil {
 		return nil
 	}
-	m := &marked{err: &hinted{err: err, hint: max(d, 0)}, class: Of(err)}
+	var t traits
+	t.read(err)
+	m := &marked{err: &hinted{err: err, hint: max(d, 0)}, class: t.afterProgress(t.class(err))}
 	if m.class == Fatal {
 		m.class, m.guessed = Throttle, true
+	}
+	if t.rpc.class == Conflict && t.mark == nil { // an aborted call may have done part of its work
+		m.guessed = true
 	}
 	return m
 }
@@ -41,7 +46,7 @@ func (p *progressed) Timeout() bool { return IsTimeout(p.err) }
 type marked struct {
 	err     error
 	class   Class
-	guessed bool // the class is Throttle only because After was given a hint
+	guessed bool // After chose the class, and the error does not show that the server did nothing
 }
 
 func (m *marked) Error() string { return m.err.Error() }

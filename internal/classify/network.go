@@ -153,6 +153,9 @@ var brokenPhrases = [...]string{
 	"connection error: PROTOCOL_ERROR", "connection error: FLOW_CONTROL_ERROR", "connection error: FRAME_SIZE_ERROR",
 	"connection error: COMPRESSION_ERROR", "connection error: INTERNAL_ERROR", "connection error: STREAM_CLOSED",
 
+	// go-redis's ErrPoolTimeout, which has no type of its own.
+	"redis: connection pool timeout",
+
 	// The replies of a SOCKS proxy.
 	"unknown error general SOCKS server failure", "unknown error network unreachable",
 	"unknown error host unreachable", "unknown error connection refused", "unknown error TTL expired",

@@ -56,12 +56,14 @@ func ofRPCCode(name string) verdict {
 		return verdict{}
 	case "Unavailable", "unavailable":
 		return passing
+	case "Aborted", "aborted":
+		return conflict
 	case "Canceled", "canceled", "DeadlineExceeded", "deadline_exceeded": // an ended context gives these
 		return unanswered
 	case "InvalidArgument", "NotFound", "AlreadyExists", "PermissionDenied", "FailedPrecondition",
-		"Aborted", "OutOfRange", "Unimplemented", "Unauthenticated",
+		"OutOfRange", "Unimplemented", "Unauthenticated",
 		"invalid_argument", "not_found", "already_exists", "permission_denied", "failed_precondition",
-		"aborted", "out_of_range", "unimplemented", "unauthenticated":
+		"out_of_range", "unimplemented", "unauthenticated":
 		return badRequest
 	}
 	return serverFault

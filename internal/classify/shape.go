@@ -4,7 +4,6 @@ import (
 	"net/http"
 	"reflect"
 	"sync"
-	"time"
 )
 
 // A shape says where one type of error keeps what a retryer wants to know. It lets this module read
@@ -14,8 +13,8 @@ type shape struct {
 
 	response, status, header field
 	meta                     field // connect's headers, to be read only through its method Meta
-	retryAfter, reset        field // go-github's waits, for the errors that it makes without asking the server
-	retryAfterSeconds        field // Kubernetes' wait
+
+	vendor vendor // nil for most types
 
 	rpcCode func(error) string // nil unless the type has a gRPC code
 }
@@ -34,19 +33,20 @@ func shapeOf(err error) *shape {
 func newShape(t reflect.Type) *shape {
 	named := indirect(t)
 	s := &shape{
-		name:              named.PkgPath() + "." + named.Name(),
-		status:            findField(t, isInt, "StatusCode"),
-		header:            findField(t, is[http.Header], "Header"),
-		meta:              findField(t, is[http.Header], "meta"),
-		retryAfter:        findField(t, is[*time.Duration], "RetryAfter"),
-		reset:             findField(t, is[time.Time], "Rate", "Reset", "Time"),
-		retryAfterSeconds: findField(t, isInt, "ErrStatus", "Details", "RetryAfterSeconds"),
-		rpcCode:           rpcCodeOf(t),
+		name:    named.PkgPath() + "." + named.Name(),
+		status:  findField(t, isInt, "StatusCode"),
+		header:  findField(t, is[http.Header], "Header"),
+		meta:    findField(t, is[http.Header], "meta"),
+		rpcCode: rpcCodeOf(t),
+	}
+	s.vendor = vendorOf(t, s.name)
+	if s.status == nil {
+		s.status = findField(t, isInt, "HTTPStatusCode") // sashabaranov/go-openai
 	}
 	if s.status == nil {
 		s.status = findField(t, isInt, "ErrStatus", "Code") // Kubernetes
 	}
-	if s.status == nil && s.header != nil {
+	if s.status == nil && (s.header != nil || s.name == genAIError) {
 		s.status = findField(t, isInt, "Code") // googleapi; alone, a Code could be anything
 	}
 	if named.Kind() == reflect.Struct {
@@ -122,6 +122,11 @@ func indirect(t reflect.Type) reflect.Type {
 
 func is[T any](t reflect.Type) bool { return t == reflect.TypeFor[T]() }
 func isInt(t reflect.Type) bool     { return reflect.Zero(t).CanInt() }
+func isString(t reflect.Type) bool  { return t.Kind() == reflect.String }
+
+func isSliceOfStructs(t reflect.Type) bool {
+	return t.Kind() == reflect.Slice && t.Elem().Kind() == reflect.Struct
+}
 
 // IsSDKGiveUp reports whether err itself is one of the AWS SDK's errors for giving up.
 func IsSDKGiveUp(err error) bool { return err != nil && shapeOf(err).isSDKGiveUp() }

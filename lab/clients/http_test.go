@@ -5,8 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
+	"reflect"
 	"strconv"
 	"sync/atomic"
 	"testing"
@@ -46,11 +48,12 @@ func fast(o *retry.StandardOptions) { o.MaxBackoff = time.Millisecond }
 // An api is a server that always gives one answer.
 type api struct {
 	*httptest.Server
+	body     string
 	requests atomic.Int64
 }
 
 func newAPI(t *testing.T, status int, header ...string) *api {
-	a := &api{}
+	a := &api{body: fmt.Sprintf(`{"message": "no", "error": {"code": %d, "message": "no"}}`, status)}
 	a.Server = httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		a.requests.Add(1)
 		w.Header().Set("Content-Type", "application/json")
@@ -58,7 +61,7 @@ func newAPI(t *testing.T, status int, header ...string) *api {
 			w.Header().Set(header[i], header[i+1])
 		}
 		w.WriteHeader(status)
-		fmt.Fprintf(w, `{"message": "no", "error": {"code": %d, "message": "no"}}`, status)
+		fmt.Fprint(w, a.body)
 	}))
 	t.Cleanup(a.Close)
 	return a
@@ -274,7 +277,8 @@ func TestKubernetes(t *testing.T) {
 
 func TestRPCCodes(t *testing.T) {
 	for code, class := range map[connect.Code]retry.Class{
-		connect.CodeUnavailable: retry.Transient, connect.CodeInternal: retry.Fatal, connect.CodeInvalidArgument: retry.Fatal,
+		connect.CodeUnavailable: retry.Transient, connect.CodeAborted: retry.Conflict,
+		connect.CodeInternal: retry.Fatal, connect.CodeInvalidArgument: retry.Fatal,
 	} {
 		server := httptest.NewServer(connect.NewUnaryHandler("/test.Service/Call",
 			func(context.Context, *connect.Request[emptypb.Empty]) (*connect.Response[emptypb.Empty], error) {
@@ -290,6 +294,7 @@ func TestRPCCodes(t *testing.T) {
 		server.Close()
 	}
 	expect(t, "gRPC", status.Error(codes.Unavailable, "no"), retry.Transient, 0)
+	expect(t, "gRPC", status.Error(codes.Aborted, "no"), retry.Conflict, 0)
 	expect(t, "gRPC", status.Error(codes.NotFound, "connection reset"), retry.Fatal, 0)
 	expect(t, "etcd", rpctypes.Error(rpctypes.ErrGRPCNoLeader), retry.Transient, 0)
 	expect(t, "etcd", rpctypes.Error(rpctypes.ErrGRPCKeyNotFound), retry.Fatal, 0)
@@ -297,6 +302,15 @@ func TestRPCCodes(t *testing.T) {
 	a := newAPI(t, 503)
 	untrusting := &http.Client{Transport: &http.Transport{}}
 	expect(t, "connect's Unavailable for a bad certificate", callConnect(t.Context(), untrusting, "", a.URL), retry.Fatal, 0)
+}
+
+// connect's method Meta writes to an error that has no headers yet, and callers may share an error.
+func TestClassifyLeavesConnectsErrorAlone(t *testing.T) {
+	err := connect.NewError(connect.CodeUnavailable, io.EOF)
+	retry.Classify(err)
+	if !reflect.DeepEqual(err, connect.NewError(connect.CodeUnavailable, io.EOF)) {
+		t.Error("the error has changed")
+	}
 }
 
 func TestTokenEndpoint(t *testing.T) {

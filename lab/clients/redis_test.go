@@ -2,6 +2,7 @@ package clients
 
 import (
 	"context"
+	"errors"
 	"strconv"
 	"strings"
 	"sync"
@@ -70,6 +71,31 @@ func TestRedisAnswers(t *testing.T) {
 
 	node := redisClient(t, testserver.Redis(t, "redis-server", "--cluster-enabled", "yes", "--cluster-port", testserver.FreePort(t)))
 	expectCode("CLUSTERDOWN", node.Get(ctx, "a").Err(), retry.Transient)
+}
+
+func TestRedisPoolTimeout(t *testing.T) {
+	t.Parallel()
+	server := testserver.Redis(t, "redis-server")
+	client := redis.NewClient(&redis.Options{Addr: server.Addr, MaxRetries: -1, PoolSize: 1, PoolTimeout: time.Millisecond})
+	defer client.Close()
+	only := client.Conn()
+	check(t, only.Ping(t.Context()).Err())
+
+	var errs []error
+	check(t, retry.Run(t.Context(), retry.NewStandard(fast), func(ctx context.Context) error {
+		if len(errs) == 1 {
+			check(t, only.Close())
+		}
+		errs = append(errs, client.Incr(ctx, "n").Err())
+		return errs[len(errs)-1]
+	}))
+	if !errors.Is(errs[0], redis.ErrPoolTimeout) {
+		t.Errorf("the first attempt returned %v", errs[0])
+	}
+	expect(t, "a full pool", errs[0], retry.Transient, 0)
+	if n := client.Get(t.Context(), "n").Val(); n != "1" {
+		t.Errorf("incremented %s times", n)
+	}
 }
 
 // 200 calls a second meet a restart, after which Redis loads its data for about 1 s.

@@ -22,6 +22,7 @@ import (
 	_ "github.com/jackc/pgx/v5/stdlib"
 	_ "github.com/lib/pq"
 	_ "github.com/mattn/go-sqlite3"
+	_ "github.com/uptrace/bun/driver/pgdriver"
 	_ "modernc.org/sqlite"
 
 	"github.com/retryquota/retryquota/internal/testserver"
@@ -106,15 +107,26 @@ func TestPostgreSQL(t *testing.T) {
 	d.exec(t, "CREATE TABLE deferred (n int UNIQUE DEFERRABLE INITIALLY DEFERRED)")
 	for _, driver := range []string{"postgres", "pgx", "pgxpool"} {
 		t.Run(driver, func(t *testing.T) {
-			testFaults(t, d, driver)
+			testFaults(t, d, driver, cutBefore, cutAfter, lateReply)
 			testDeadlock(t, d, driver)
 			testPanic(t, d, driver)
 			testRefusedCommit(t, d, driver, "INSERT INTO deferred VALUES (1), (1)")
 			testRefusedCommit(t, d, driver, "SELECT 1/0")
 			testSlowStatement(t, d, driver, "SELECT pg_sleep(60)")
 			testIdleSession(t, d, driver)
+			testLockNotAvailable(t, d, driver)
+			testIdleTransaction(t, d, driver)
+			testNoPrimary(t, d, driver)
 		})
 	}
+	t.Run("pgdriver", func(t *testing.T) {
+		d.exec(t, "ALTER DATABASE postgres SET client_encoding = 'UTF8'") // it takes no other
+		testFaults(t, d, "pg", cutBefore, cutAfter)                       // after a late handshake, this driver leaves its socket open
+		testDeadlock(t, d, "pg")
+		testRefusedCommit(t, d, "pg", "INSERT INTO deferred VALUES (1), (1)")
+		testLockNotAvailable(t, d, "pg")
+		testIdleTransaction(t, d, "pg")
+	})
 	t.Run("the recipe", func(t *testing.T) { testDatabaseRecipe(t, d) })
 }
 
@@ -122,11 +134,12 @@ func TestMariaDB(t *testing.T) {
 	t.Parallel()
 	check(t, mysql.SetLogger(&mysql.NopLogger{}))
 	d := newDatabase(t, "mysql", startMariaDB(t), func(addr string) string { return "root@tcp(" + addr + ")/bank" })
-	testFaults(t, d, "mysql")
+	testFaults(t, d, "mysql", cutBefore, cutAfter, lateReply)
 	testDeadlock(t, d, "mysql")
 	testPanic(t, d, "mysql")
 	testSlowStatement(t, d, "mysql", "SELECT SLEEP(60)")
 	testConn(t, d)
+	testChangedSinceRead(t, d)
 
 	_, err := d.ExecContext(t.Context(), "SELECT `connection reset`")
 	expect(t, "an error that quotes a fault", err, retry.Fatal, 0)
@@ -159,8 +172,8 @@ func startMariaDB(t *testing.T) (addr string) {
 }
 
 // testFaults spoils each message of a transaction in turn, from the handshake to COMMIT.
-func testFaults(t *testing.T, d database, driver string) {
-	for _, f := range []fault{cutBefore, cutAfter, lateReply} {
+func testFaults(t *testing.T, d database, driver string, faults ...fault) {
+	for _, f := range faults {
 		r := retry.NewStandard(fast, func(o *retry.StandardOptions) {
 			if f == lateReply {
 				o.AttemptTimeout, o.MaxAttempts = lateBy/2, 20 // a busy machine makes more attempts late
@@ -294,11 +307,7 @@ func testIdleSession(t *testing.T, d database, driver string) {
 	check(t, p.transact(t.Context(), retry.NewStandard(), func(exec execFunc) error {
 		return errors.Join(exec("SET application_name = 'idler'"), exec("SET idle_session_timeout = 1"))
 	}))
-	testserver.Eventually(t, "the session to end", func() bool {
-		var sessions int
-		check(t, d.QueryRowContext(t.Context(), "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'idler'").Scan(&sessions))
-		return sessions == 0
-	})
+	d.awaitEndOfSession(t, "idler")
 	if err := p.transact(t.Context(), retry.NewStandard(fast), func(exec execFunc) error { return exec(increment) }); err != nil || balance() != 1 {
 		t.Errorf("after an idle session: %v", err)
 	}
