@@ -104,11 +104,11 @@ func (l plainLoop) HandleFinalize(ctx context.Context, in middleware.FinalizeInp
 	out middleware.FinalizeOutput, metadata middleware.Metadata, err error,
 ) {
 	call, request := l.r.newCall(ctx), in.Request
-	defer call.attempt.drop() // if a step panics
-	for call.admit(false); call.stage == underWay; call.admit(false) {
+	defer call.release()
+	for call.admit(); call.stage == underWay; call.admit() {
 		in.Request, err = freshRequest(request, call.sent > 0)
 		if err != nil {
-			call.abandon(stop{NotReplayable, err})
+			call.abandon(&stop{NotReplayable, err})
 			break
 		}
 		var res result

@@ -60,7 +60,7 @@ func (s aroundSDKLoop) HandleFinalize(ctx context.Context, in middleware.Finaliz
 	out middleware.FinalizeOutput, metadata middleware.Metadata, err error,
 ) {
 	c := &attachedCall{Context: ctx, call: s.r.newCall(ctx), request: in.Request}
-	defer c.call.attempt.drop() // if a step panics
+	defer c.call.release()
 	out, metadata, err = next.HandleFinalize(c, in)
 	return out, metadata, c.finish(err)
 }
@@ -84,7 +84,8 @@ func (s *insideSDKLoop) HandleFinalize(ctx context.Context, in middleware.Finali
 	if limit > 0 && waitsByDesign(s.stack) {
 		limit = 0
 	}
-	for call.admit(true); call.stage == underWay; call.admit(false) {
+	call.attempt.loopHasSlept = true
+	for call.admit(); call.stage == underWay; call.admit() {
 		out, c.metadata, c.latest = call.send(c.newSending(ctx), in, next, limit)
 		c.maxAttempts = call.r.opts.MaxAttempts
 		if n, ok := sdkMaxAttempts(in.Request); ok {
@@ -123,8 +124,11 @@ func (c *attachedCall) newSending(ctx context.Context) *sending {
 // because Progress restarted its count.
 func (c *attachedCall) loopWouldMiscount() bool {
 	call, res := &c.call, &c.latest
-	return res.Progress || call.r.waives(res, &call.pacing, c.maxAttempts) ||
-		res.class() != Fatal && c.rounds >= c.maxAttempts && call.used+1 < c.maxAttempts
+	if res.Progress || call.r.waives(res, &call.pacing, c.maxAttempts) {
+		return true
+	}
+	loopEndsTooSoon := c.rounds >= c.maxAttempts && call.used+1 < c.maxAttempts
+	return loopEndsTooSoon && res.class() != Fatal
 }
 
 // prepareResend decides on a retry that the loop does not see, and returns its request.
@@ -135,7 +139,7 @@ func (c *attachedCall) prepareResend(failed any) any {
 	}
 	request, err := freshRequest(c.request, true)
 	if err != nil {
-		c.call.abandon(stop{NotReplayable, err})
+		c.call.abandon(&stop{NotReplayable, err})
 	}
 	copyHeader(request, failed, sdkAttemptHeader)
 	return request
@@ -152,7 +156,9 @@ func (c *attachedCall) buyRetry(opErr error) error {
 		}
 		call.conclude(c.latest, terms{replayOf(c.request), max(c.maxAttempts, c.rounds+1), sleep}) // the loop would not ask otherwise
 		if call.stage == pending {
-			call.awaitTokens()
+			if why := call.awaitTokens(); why != nil {
+				call.abandon(why)
+			}
 		}
 	}
 
@@ -200,7 +206,7 @@ func (c *attachedCall) finish(err error) error {
 		}
 		call.abandon(why)
 	case call.sent > 0: // the stream would not rewind
-		call.abandon(stop{NotReplayable, err})
+		call.abandon(&stop{NotReplayable, err})
 	default:
 		call.Abandon()
 		return err

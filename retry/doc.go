@@ -6,8 +6,8 @@
 //	user, err := retry.Do(ctx, r, fetchUser)
 //
 // Successes earn tokens. A retry costs tokens, and gets them back unless it fails, so retries
-// stop when they stop helping. While other calls show that the dependency is down, retries are
-// held for up to 2 s, which rides out a restart. With the option Adaptive, calls also slow down
+// stop when they stop helping. While the dependency seems to be down, retries are held
+// for up to 2 s, which rides out a restart. With the option Adaptive, calls also slow down
 // to what the dependency can take. [StandardOptions] has the settings, and [Standard.Status] tells
 // what a retryer knows.
 //

@@ -64,6 +64,15 @@ type Error struct {
 // stopMark is how package classify knows an Error.
 type stopMark = classify.Stop //nolint:unused // Error embeds it
 
+// newError returns the error of a call that has sent that many attempts, and ends after last.
+func (o *StandardOptions) newError(why *stop, last *result, sent int) *Error {
+	drainedByThrottles := why.reason == QuotaExceeded && last.class() == Throttle
+	return &Error{
+		Reason: why.reason, Attempts: sent, Last: last.err, name: o.Name, cause: why.cause,
+		suggestAdaptive: drainedByThrottles && !o.Adaptive,
+	}
+}
+
 // Error gives the last failure, then why it was not retried. URLs in the failure
 // lose their user, query and fragment, where secrets travel.
 func (e *Error) Error() string {
@@ -116,5 +125,11 @@ func (*Error) RetryableError() bool { return false }
 // Timeout reports whether the call ran out of time, or its last attempt did.
 // *url.Error asks this of the error that it wraps, and looks no deeper.
 func (e *Error) Timeout() bool {
-	return e.Reason == Deadline || e.Reason != Canceled && classify.IsTimeout(e.Last)
+	switch e.Reason {
+	case Deadline:
+		return true
+	case Canceled:
+		return false
+	}
+	return classify.IsTimeout(e.Last)
 }

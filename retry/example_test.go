@@ -23,13 +23,13 @@ func ExampleDo() {
 	attempts := 0
 	price, err := retry.Do(context.Background(), r, func(context.Context) (int, error) {
 		attempts++
-		if attempts < 3 {
+		if attempts == 1 {
 			return 0, retry.Mark(errors.New("replica is catching up"), retry.Transient)
 		}
 		return 42, nil
 	})
 	fmt.Println(price, err, attempts)
-	// Output: 42 <nil> 3
+	// Output: 42 <nil> 2
 }
 
 func ExampleRun() {
@@ -45,6 +45,66 @@ func ExampleRun() {
 	})
 	fmt.Println(err, attempts)
 	// Output: <nil> 2
+}
+
+// Each attempt goes to the next replica.
+func ExampleAttempt() {
+	replicas := []string{"primary", "standby"}
+	err := retry.Run(context.Background(), retry.NewStandard(), func(ctx context.Context) error {
+		replica := replicas[(retry.Attempt(ctx)-1)%len(replicas)]
+		fmt.Println("attempt", retry.Attempt(ctx), "goes to the", replica)
+		if replica == "primary" {
+			return io.ErrUnexpectedEOF
+		}
+		return nil
+	})
+	fmt.Println(err)
+	// Output:
+	// attempt 1 goes to the primary
+	// attempt 2 goes to the standby
+	// <nil>
+}
+
+// A schedule of your own. An error from it ends the call.
+func ExampleBackoffFunc() {
+	schedule := []time.Duration{time.Millisecond, 5 * time.Millisecond}
+	r := retry.NewStandard(func(o *retry.StandardOptions) {
+		o.MaxAttempts = 10
+		o.Backoff = retry.BackoffFunc(func(attempt int, _ error) (time.Duration, error) {
+			if attempt > len(schedule) {
+				return 0, errors.New("the schedule is used up")
+			}
+			return schedule[attempt-1], nil
+		})
+	})
+	fmt.Println(retry.Run(context.Background(), r, func(context.Context) error { return io.ErrUnexpectedEOF }))
+	// Output: unexpected EOF; gave up after 3 attempts: the schedule is used up
+}
+
+// Took is the time of one attempt, without the waits before it.
+func ExampleEvent() {
+	const slow = 10 * time.Millisecond
+	r := retry.NewStandard(func(o *retry.StandardOptions) {
+		o.Observe = func(_ context.Context, e retry.Event) {
+			if e.Took >= slow {
+				fmt.Println("attempt", e.Attempt, "was slow, and", e.Outcome)
+			}
+		}
+	})
+	_ = retry.Run(context.Background(), r, func(context.Context) error {
+		time.Sleep(slow)
+		return nil
+	})
+	// Output: attempt 1 was slow, and succeeded
+}
+
+// A tool that should keep trying for 15 s.
+func ExampleStandardOptions() {
+	r := retry.NewStandard(func(o *retry.StandardOptions) {
+		o.MaxAttempts, o.BaseDelay, o.MaxHold = 5, time.Second, 15*time.Second
+	})
+	fmt.Println(retry.Run(context.Background(), r, func(context.Context) error { return nil }))
+	// Output: <nil>
 }
 
 // A health page can show what the retryer has learned from its calls.
@@ -65,6 +125,7 @@ var errLocked = errors.New("the table is locked")
 func ExampleCall() {
 	r := retry.NewStandard(func(o *retry.StandardOptions) {
 		o.Name = "orders"
+		o.MaxHold = 0 // a lock is no restart, so fail at once
 		o.Classify = func(err error) retry.Class {
 			if errors.Is(err, errLocked) {
 				return retry.Transient
@@ -76,13 +137,12 @@ func ExampleCall() {
 
 	call := r.Begin(context.Background())
 	defer call.Abandon()
-	for {
-		again, err := call.Next(commit(call.Context()))
-		if !again {
-			fmt.Println(err)
+	for call.Wait() == nil {
+		if again, _ := call.Decide(commit(call.Context()), retry.ReplaySafe); !again {
 			break
 		}
 	}
+	fmt.Println(call.Wait()) // the call's error, or nil
 	// Output: the table is locked; gave up on "orders" after 3 attempts
 }
 
@@ -99,6 +159,7 @@ func ExampleCall_Decide() {
 	}
 
 	call := retry.NewStandard().Begin(context.Background())
+	defer call.Abandon()
 	for {
 		if err := call.Wait(); err != nil {
 			fmt.Println(err)
@@ -167,9 +228,8 @@ func ExampleStandard_With() {
 
 func ExampleWatch() {
 	ctx, gaveUp := retry.Watch(context.Background())
-	_, _ = retry.Do(ctx, retry.NewStandard(), func(context.Context) (int, error) {
-		return 0, retry.Mark(errors.New("busy"), retry.Transient)
-	})
+	r := retry.NewStandard(func(o *retry.StandardOptions) { o.MaxAttempts = 2 })
+	_ = retry.Run(ctx, r, func(context.Context) error { return retry.Mark(errors.New("busy"), retry.Transient) })
 	fmt.Println("tell our own caller not to retry:", gaveUp())
 	// Output: tell our own caller not to retry: true
 }

@@ -273,7 +273,7 @@ func keepFailing(t *testing.T, r *retry.Standard) {
 }
 
 func TestLimitsOfAHold(t *testing.T) {
-	usual := []time.Duration{200 * ms, 200 * ms, 200 * ms}
+	usual := []time.Duration{200 * ms, 200 * ms, 1600 * ms} // two probes, and the last attempt
 	never := []time.Duration{0, 0, 0}
 	for _, tt := range []struct {
 		reason   string
@@ -285,6 +285,9 @@ func TestLimitsOfAHold(t *testing.T) {
 		{"MaxBackoff does not shorten it", func(o *retry.StandardOptions) { o.MaxBackoff = 2 * ms }, time.Hour, usual},
 		{"nor does BaseDelay, beside a Backoff", func(o *retry.StandardOptions) { o.BaseDelay = 0 }, time.Hour, usual},
 		{"probes come sooner for a call in a hurry", func(*retry.StandardOptions) {}, 401 * ms, []time.Duration{10 * ms}},
+		{"nor does it overrule a MaxHold of the user's own", func(o *retry.StandardOptions) { o.BaseDelay, o.Backoff, o.MaxHold = ms, nil, time.Second },
+			time.Hour, []time.Duration{200 * ms, 200 * ms, 600 * ms}},
+		{"a test's MaxBackoff does", func(o *retry.StandardOptions) { o.MaxBackoff, o.MaxHold = ms, time.Second }, time.Hour, never},
 		{"a test's MaxBackoff", func(o *retry.StandardOptions) { o.MaxBackoff = ms }, time.Hour, never},
 		{"a test's BaseDelay", func(o *retry.StandardOptions) { o.BaseDelay, o.Backoff = ms, nil }, time.Hour, never},
 		{"a test's Backoff", func(o *retry.StandardOptions) { o.Backoff = every(0) }, time.Hour, never},
@@ -336,19 +339,25 @@ func TestARefusalPausesOnlyInAnOutage(t *testing.T) {
 
 func TestInAnOutageAHintedRetryPaysAfterItsWait(t *testing.T) {
 	for _, tt := range []struct {
-		reason  string
-		failure error
-		downFor time.Duration
-		late    bool
+		reason      string
+		failure     error
+		downFor     time.Duration
+		provedWrong bool // another retry has waited as it was asked to, and failed
+		late        bool
 	}{
-		{"the server may keep its word", retry.After(errBusy, 5*time.Second), 6 * time.Second, true},
-		{"the outage has outlasted it", retry.After(errBusy, 5*time.Second), 8 * time.Second, false},
-		{"a throttle promises only that call its turn", retry.After(errThrottle, 5*time.Second), 8 * time.Second, true},
-		{"there is no hint", errThrottle, 3 * time.Second, false},
+		{"the server may keep its word", retry.After(errBusy, 5*time.Second), 6 * time.Second, true, true},
+		{"the outage has outlasted it", retry.After(errBusy, 5*time.Second), 8 * time.Second, true, false},
+		{"but no retry has tried it, so it may be counting down", retry.After(errBusy, 5*time.Second), 8 * time.Second, false, true},
+		{"a throttle promises only that call its turn", retry.After(errThrottle, 5*time.Second), 8 * time.Second, true, true},
+		{"there is no hint", errThrottle, 3 * time.Second, false, false},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			r := newRig()
 			keepFailing(t, r.Standard)
+			if tt.provedWrong {
+				other := r.With(func(o *retry.StandardOptions) { o.MaxAttempts, o.RetryCost = 2, 0 })
+				_ = retry.Run(t.Context(), other, func(context.Context) error { return retry.After(errBusy, ms) })
+			}
 			time.Sleep(tt.downFor)
 			call := r.Begin(t.Context())
 			_, _ = call.Decide(tt.failure, retry.ReplaySafe)

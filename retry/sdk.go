@@ -71,7 +71,8 @@ func releaseNothing(error) error { return nil }
 // No failure deposits here, not even a 404: the client may yet retry it by a rule of its own.
 // turn is nil if the attempt did not ask for one.
 func (r *Standard) settleAttempt(turn *pace.Call, err error) {
-	if r.opts.Adaptive && (err != nil || r.pacer.Active()) {
+	isNewsToPacer := err != nil || r.pacer.Active()
+	if r.opts.Adaptive && isNewsToPacer {
 		res := r.opts.examine(err)
 		r.tellPacer(cmp.Or(turn, new(pace.Call)), &res)
 	}
@@ -101,7 +102,7 @@ func (r *Standard) GetRetryToken(ctx context.Context, opErr error) (func(error) 
 	res.makeRetryable()
 	release, cost, why := r.payWithoutCall(ctx, &res)
 	e := Event{Err: opErr, Class: res.class(), Cost: cost, Outcome: Retrying, Delay: res.Hint}
-	if why.reason == 0 {
+	if why == nil {
 		r.observe(ctx, e)
 		return r.settleRetry(ctx, release, clientsRule), nil
 	}
@@ -115,12 +116,13 @@ func (r *Standard) GetRetryToken(ctx context.Context, opErr error) (func(error) 
 	return nil, final
 }
 
-func (r *Standard) payWithoutCall(ctx context.Context, res *result) (release func() error, cost uint, why stop) {
-	left := pause.NoDeadline
+// payWithoutCall is decide and payEarly, as far as they apply without Attach.
+func (r *Standard) payWithoutCall(ctx context.Context, res *result) (release func() error, cost uint, why *stop) {
+	left := pause.NoDeadline // pause.Left would read the clock even without a deadline
 	if deadline, ok := ctx.Deadline(); ok {
 		left = time.Until(deadline)
 	}
-	if why := r.opts.objection(res, left); why.reason != 0 || res.retriesFree() {
+	if why := r.opts.objection(res, left); why != nil || res.retriesFree() {
 		return nil, 0, why
 	}
 	cost = r.opts.price(res)
@@ -128,7 +130,7 @@ func (r *Standard) payWithoutCall(ctx context.Context, res *result) (release fun
 	if err != nil {
 		return nil, cost, refusal(ctx, err)
 	}
-	return release, cost, stop{}
+	return release, cost, nil
 }
 
 // settleRetry returns the func that settles a retry without Attach. If the retry was by the
@@ -141,7 +143,7 @@ func (r *Standard) settleRetry(ctx context.Context, release func() error, client
 		}
 		if err == nil {
 			r.refunded.Add(1)
-		} else if res := r.opts.examine(err); clientsRule || ctx.Err() != nil || res.health() == unhealthy {
+		} else if clientsRule || r.forfeits(ctx, err) {
 			return nil
 		}
 		if release != nil {
@@ -149,6 +151,12 @@ func (r *Standard) settleRetry(ctx context.Context, release func() error, client
 		}
 		return nil
 	}
+}
+
+// forfeits reports whether a retry under ctx that has failed with err loses its tokens.
+func (r *Standard) forfeits(ctx context.Context, err error) bool {
+	res := r.opts.examine(err)
+	return ctx.Err() != nil || res.health() == unhealthy
 }
 
 // RetryDelay returns the wait after the given attempt, counted from 1. It never

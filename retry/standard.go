@@ -27,10 +27,10 @@ type Standard struct {
 
 // A dependency is what a retryer shares with those that [Standard.With] makes from it.
 type dependency struct {
-	gate   hold.Gate
-	pacer  pace.Pacer // hears of throttles only under Adaptive
-	window *pace.Window
-	conns  conns.Watch
+	gate    hold.Gate
+	pacer   pace.Pacer // hears of throttles only under Adaptive
+	limiter *pace.Limiter
+	conns   conns.Watch
 
 	// These two serve the AWS SDK's loop; see settleAttempt and leaveDelay.
 	refunded  atomic.Int64
@@ -42,7 +42,7 @@ func NewStandard(optFns ...func(*StandardOptions)) *Standard {
 	r := &Standard{dependency: new(dependency), opts: defaultOptions()}
 	r.opts.RateLimiter = ratelimit.NewElastic()
 	r.opts.apply(optFns)
-	r.window = pace.NewWindow(r.opts.MaxInFlight, r.opts.Adaptive)
+	r.limiter = pace.NewLimiter(r.opts.MaxInFlight, r.opts.Adaptive)
 	if r.opts.RateLimiter == nil {
 		r.opts.RateLimiter = ratelimit.NewElastic()
 	}
@@ -79,7 +79,7 @@ func (r *Standard) observe(ctx context.Context, e Event) {
 		return
 	}
 	e.Name, e.Rate, e.HasRate = r.opts.Name, r.pacer.Rate(), r.opts.Adaptive
-	e.Limit, _ = r.window.Status()
+	e.Limit, _ = r.limiter.Status()
 	e.Balance, e.HasBalance = r.balance()
 	r.opts.Observe(ctx, e)
 }

@@ -7,22 +7,22 @@ import (
 	"time"
 )
 
-// A stop is why a call makes no further attempt. The zero value is no stop.
+// A stop is why a call makes no further attempt. Functions return a nil *stop to go on, as they would a nil error.
 type stop struct {
 	reason Reason
 	cause  error // if the reason has more to say
 }
 
-func noTimeFor(wait time.Duration) stop {
-	return stop{Deadline, fmt.Errorf("no time for a wait of %v: %w", wait, context.DeadlineExceeded)}
+func noTimeFor(wait time.Duration) *stop {
+	return &stop{Deadline, fmt.Errorf("no time for a wait of %v: %w", wait, context.DeadlineExceeded)}
 }
 
 // refusal returns the stop of a call whose quota has returned err.
-func refusal(ctx context.Context, err error) stop {
+func refusal(ctx context.Context, err error) *stop {
 	if ctx.Err() != nil {
 		return contextEnd(ctx)
 	}
-	return stop{QuotaExceeded, err}
+	return &stop{QuotaExceeded, err}
 }
 
 // contextErr returns the error of a context that has ended, or whose deadline has just passed.
@@ -34,8 +34,8 @@ func contextErr(ctx context.Context) error {
 }
 
 // contextEnd returns the stop of a call whose context has ended.
-func contextEnd(ctx context.Context) stop {
-	why := stop{Canceled, contextErr(ctx)}
+func contextEnd(ctx context.Context) *stop {
+	why := &stop{Canceled, contextErr(ctx)}
 	if errors.Is(why.cause, context.DeadlineExceeded) {
 		why.reason = Deadline
 	}

@@ -49,5 +49,8 @@ func tellWatchers(ctx context.Context) {
 // gaveUp reports whether a call that has sent that many attempts, and fails after last for reason,
 // has given up retrying, in Watch's sense.
 func gaveUp(last *result, sent int, reason Reason) bool {
-	return reason != 0 && (sent > 1 || last.refusesRetry())
+	if reason == 0 {
+		return false
+	}
+	return sent > 1 || last.refusesRetry()
 }

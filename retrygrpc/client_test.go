@@ -153,7 +153,7 @@ func TestCallThatReachedTheServerIsNotTakenForUnsent(t *testing.T) {
 }
 
 func TestBesideTheRetryPolicy(t *testing.T) {
-	for want, opts := range map[int][]grpc.DialOption{3: quick(), 12: interceptors(retry.NewStandard())} {
+	for want, opts := range map[int][]grpc.DialOption{3: quick(), 12: interceptors(retry.NewStandard(func(o *retry.StandardOptions) { o.MaxHold = 0 }))} {
 		s := failing(errUnavailable)
 		err := dial(t, listen(t, s), append(opts, grpc.WithDefaultServiceConfig(retryPolicy))...).unary(t.Context(), retrygrpc.Repeatable())
 		wantStop(t, err, codes.Unavailable, retry.AttemptsSpent, 3)

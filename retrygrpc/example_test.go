@@ -71,7 +71,7 @@ func connect(target string, opts ...grpc.DialOption) *grpc.ClientConn {
 func Example() {
 	server := grpc.NewServer()
 	defer server.Stop()
-	target, creds := start(server, unavailableFor(2)), insecure.NewCredentials()
+	target, creds := start(server, unavailableFor(1)), insecure.NewCredentials()
 
 	r := retry.NewStandard() // one for each dependency
 	conn, err := grpc.NewClient(target, append(retrygrpc.DialOptions(r), grpc.WithTransportCredentials(creds))...)
@@ -97,7 +97,7 @@ func ExampleOptions() {
 			return declared(method) || strings.HasPrefix(method, "/grpc.health.v1.Health/")
 		}
 	})
-	conn := connect(start(server, unavailableFor(2)), opts...)
+	conn := connect(start(server, unavailableFor(1)), opts...)
 	defer conn.Close()
 
 	stream, err := health.NewHealthClient(conn).Watch(context.Background(), &health.HealthCheckRequest{})
@@ -134,7 +134,7 @@ func ExampleWithOptions() {
 func ExampleClassify() {
 	server := grpc.NewServer()
 	defer server.Stop()
-	conn := connect(start(server, unavailableFor(2))) // without interceptors
+	conn := connect(start(server, unavailableFor(1))) // without interceptors
 	defer conn.Close()
 	ctx, client, req := context.Background(), health.NewHealthClient(conn), &health.HealthCheckRequest{}
 
@@ -171,7 +171,8 @@ func ExampleUnaryServerInterceptor() {
 	}
 	backend, down := grpc.NewServer(), unavailableFor(100)
 	defer backend.Stop()
-	toBackend := connect(start(backend, down), retrygrpc.DialOptions(retry.NewStandard())...)
+	failFast := retry.NewStandard(func(o *retry.StandardOptions) { o.MaxHold = 0 })
+	toBackend := connect(start(backend, down), retrygrpc.DialOptions(failFast)...)
 	defer toBackend.Close()
 
 	server := grpc.NewServer(

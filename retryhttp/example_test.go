@@ -19,7 +19,7 @@ func ExampleNewTransport() {
 	requests := 0
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		requests++
-		if requests < 3 {
+		if requests == 1 {
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
 	}))
@@ -32,7 +32,7 @@ func ExampleNewTransport() {
 	}
 	defer resp.Body.Close()
 	fmt.Println(resp.Status, "after", requests, "requests")
-	// Output: 200 OK after 3 requests
+	// Output: 200 OK after 2 requests
 }
 
 func ExampleStopped() {
@@ -110,6 +110,9 @@ func ExampleOptions() {
 			service, _, _ := strings.Cut(strings.TrimPrefix(req.URL.Path, "/"), "/")
 			return service
 		}
+		o.Retryer = func(string) *retry.Standard {
+			return retry.NewStandard(func(o *retry.StandardOptions) { o.MaxAttempts = 2 })
+		}
 	})}
 	req, _ := http.NewRequest(http.MethodPost, server.URL+"/prices/quote", strings.NewReader("3 apples"))
 	req.Header["Idempotency-Key"] = nil
@@ -119,7 +122,7 @@ func ExampleOptions() {
 	}
 	defer resp.Body.Close()
 	fmt.Println(retryhttp.Stopped(resp))
-	// Output: the server answered 502 Bad Gateway; gave up on "prices" after 3 attempts
+	// Output: the server answered 502 Bad Gateway; gave up on "prices" after 2 attempts
 }
 
 // A calls B, which calls C. Only B retries, so C gets three requests and not nine.
@@ -133,7 +136,10 @@ func ExampleHandler() {
 	defer c.Close()
 
 	b := httptest.NewServer(retryhttp.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		req, _ := http.NewRequestWithContext(r.Context(), http.MethodGet, c.URL, nil)
+		// B may hold its last attempt for half of this time, so it answers before A loses patience.
+		ctx, cancel := context.WithTimeout(r.Context(), 800*time.Millisecond)
+		defer cancel()
+		req, _ := http.NewRequestWithContext(ctx, http.MethodGet, c.URL, nil)
 		resp, err := client.Do(req)
 		if err != nil {
 			w.WriteHeader(http.StatusBadGateway)

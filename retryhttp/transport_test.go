@@ -456,7 +456,9 @@ func TestNestedTransportsDoNotMultiply(t *testing.T) {
 	for _, body := range []io.Reader{nil, newFile(t, "which only the outer one can rewind")} {
 		s := newSite(t, false, statuses(503))
 		outer := &http.Client{Transport: retryhttp.NewTransport(s.client.Transport)}
-		s.want(send(outer, s.request("PUT", body)), 503, retry.AttemptsSpent, 3)
+		req := s.request("PUT", body)
+		req = req.WithContext(retryhttp.WithOptions(req.Context(), noBackoff))
+		s.want(send(outer, req), 503, retry.AttemptsSpent, 3)
 	}
 }
 

@@ -58,10 +58,10 @@ func TestWhenTheDependencyIsDown(t *testing.T) {
 		{"being down does not raise the bar", strings.Repeat("F", 500) + strings.Repeat("S", 20) + "FFFFFF", true, false},
 		{"attempts under way count against the run", strings.Repeat("F..", 10), false, false},
 		{"unless they are the fewer", strings.Repeat("FF.", 10), true, false},
-		{"or came after the eldest, of which most have failed", strings.Repeat("F", 21) + strings.Repeat(".", 100) + "F", true, false},
+		{"or came after the earliest, of which most have failed", strings.Repeat("F", 21) + strings.Repeat(".", 100) + "F", true, false},
 		{"or have ended without a verdict", "F" + strings.Repeat("V", 100) + "FFFFF", true, false},
 		{"or belong to a run that is forgotten", "F" + strings.Repeat(".", 100) + "_____FFFFFF", true, false},
-		{"half of the eldest is not enough", "F" + strings.Repeat(".F", 16) + strings.Repeat("..F", 30), false, false},
+		{"half of the earliest is not enough", "F" + strings.Repeat(".F", 16) + strings.Repeat("..F", 30), false, false},
 		{"an unknown error may be an answer", "FFFFFUF", false, false},
 		{"but does not show a recovery", "FFFFFFU", true, false},
 		{"unless it is a retry's", "FFFFFFu", false, false},
@@ -95,7 +95,7 @@ func TestTheLastSuccessesOfAShutdown(t *testing.T) {
 	}
 }
 
-func TestEarlierAttemptsAreNoPartOfTheCensus(t *testing.T) {
+func TestEarlierAttemptsAreNoPartOfTheTally(t *testing.T) {
 	var g Gate
 	play(&g, strings.Repeat("F..", 10))
 	for range 20 {
@@ -117,7 +117,7 @@ func newCrowd(ctx context.Context, n int, limit time.Duration) *crowd {
 	c := new(crowd)
 	play(&c.Gate, "FFFFFF")
 	for range n {
-		c.wg.Go(func() { c.Wait(ctx, limit, func() bool { c.turns.Add(1); return true }) })
+		c.wg.Go(func() { c.Wait(ctx, limit, false, func() bool { c.turns.Add(1); return true }) })
 	}
 	synctest.Wait()
 	return c
@@ -203,8 +203,8 @@ func TestNothingIsLeftBehind(t *testing.T) {
 		cancel()
 		c.wg.Wait()
 		play(&c.Gate, strings.Repeat("S", 50))
-		if c.timer != nil || c.held.Len() > 0 || c.troubled.Load() {
-			t.Errorf("a timer: %v; %d held; troubled: %v", c.timer != nil, c.held.Len(), c.troubled.Load())
+		if c.probeTimer != nil || c.held() > 0 || c.troubled.Load() {
+			t.Errorf("a timer: %v; %d held; troubled: %v", c.probeTimer != nil, c.held(), c.troubled.Load())
 		}
 	})
 }

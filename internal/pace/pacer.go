@@ -1,7 +1,7 @@
 // Package pace keeps the attempts at a dependency to what it can take.
 //
 // Throttles set a rate: a [rule] finds it, and a [Pacer] makes each attempt wait for its turn.
-// Timeouts set a limit on the attempts in flight: a [width] finds it, and a [Window] makes each
+// Timeouts set a limit on the attempts in flight: a [width] finds it, and a [Limiter] makes each
 // attempt wait for a slot.
 package pace
 

@@ -390,7 +390,7 @@ func (codesError) RetryableError() bool { return true }
 func TestTheLoopSleepsForTheReportedDelay(t *testing.T) {
 	for _, failure := range []error{responseError(503, io.EOF), codeError(1), codesError{1}} {
 		synctest.Test(t, func(t *testing.T) {
-			r, start := newRig(func(o *retry.StandardOptions) { o.Backoff = nil }), time.Now()
+			r, start := newRig(func(o *retry.StandardOptions) { o.Backoff, o.MaxHold = nil, 0 }), time.Now()
 			err := listTables(t.Context(), direct(scripted(ok), r, r.Attach, afterEachAttempt(func(error) error { return failure })))
 			took, reported := time.Since(start), r.events[0].Delay+r.events[1].Delay
 			if reasonOf(err) != retry.AttemptsSpent || took == 0 || took != reported {

@@ -46,7 +46,7 @@ func TestGoals(t *testing.T) {
 		"cold-restart":      {losesFewer(100), whole, whole},
 		"graceful-restart":  {losesFewer(30), whole, whole},
 		"quiet-restarts":    {losesFewer(10), whole, whole},
-		"tight-restart":     {losesFewer(20), whole, whole},
+		"tight-restart":     {losesFewer(15), whole, whole},
 		"blips":             {losesFewer(100), whole, 21 * sec},
 		"throttle-blips":    {losesNoMoreThanNoQuota, whole, 2 * sec},
 		"workers-restart":   {losesFewer(10), whole, whole},

@@ -84,7 +84,10 @@ func TestNoHarmAtSteadyErrors(t *testing.T) {
 		s := stream(rate, time.Duration(calls/rate)*sec, Fail(ErrUnavailable, 0.1))
 		try(t, fmt.Sprint("rate", rate), s, func(t *trial) {
 			losesNoMore(t)
-			t.within(latency("all calls", 99, everyCall), 1.1, NoHolding())
+			// A last attempt waits for the next success, which takes a while at a low rate.
+			p99 := latency("all calls", 99, everyCall)
+			ours, theirs := t.compare(p99, NoHolding())
+			t.atMost(p99, ours, max(1.1*theirs, 500/rate))
 		})
 	}
 }

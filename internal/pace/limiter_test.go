@@ -16,33 +16,39 @@ import (
 	"github.com/retryquota/retryquota/internal/pause"
 )
 
-func (w *Window) limit() int {
+func (w *Limiter) limit() int {
 	limit, _ := w.Status()
 	return limit
 }
 
+// end reports the last attempt of a call.
+func (w *Limiter) end(s *Slot, how End) (queued bool) {
+	defer s.Drop()
+	return w.Done(s, how, time.Time{})
+}
+
 // timeOut reports n timeouts of attempts that had no slot.
-func (w *Window) timeOut(n int) (queued bool) {
+func (w *Limiter) timeOut(n int) (queued bool) {
 	for range n {
-		queued = w.Done(new(Slot), TimedOut)
+		queued = w.end(new(Slot), TimedOut)
 	}
 	return queued
 }
 
 // narrowed returns a window that has just turned on.
-func narrowed(most int) *Window {
-	w := NewWindow(most, true)
+func narrowed(most int) *Limiter {
+	w := NewLimiter(most, true)
 	w.timeOut(convincingRun)
 	return w
 }
 
 // take waits for n slots.
-func take(t *testing.T, w *Window, n int) []Slot {
+func take(t *testing.T, w *Limiter, n int) []Slot {
 	t.Helper()
 	slots := make([]Slot, n)
 	for i := range slots {
 		var err error
-		if slots[i], err = w.Wait(t.Context(), FirstAttempt); err != nil {
+		if slots[i], err = w.Wait(t.Context(), Slot{}); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -50,35 +56,35 @@ func take(t *testing.T, w *Window, n int) []Slot {
 }
 
 // round fills the window, and ends all its attempts after took, oldest first.
-func round(t *testing.T, w *Window, took time.Duration, end End) {
+func round(t *testing.T, w *Limiter, took time.Duration, end End) {
 	t.Helper()
 	slots := take(t, w, w.limit())
 	time.Sleep(took)
 	for i := range slots {
-		w.Done(&slots[i], end)
+		w.end(&slots[i], end)
 	}
 }
 
-func wantEmpty(t *testing.T, w *Window) {
+func wantEmpty(t *testing.T, w *Limiter) {
 	t.Helper()
-	if w.held != 0 || w.width.inFlight != 0 || w.waiting() != 0 || w.reminder != nil || w.brakeTimer != nil {
-		t.Errorf("%d slots are held, %d attempts are in flight, and %d wait", w.held, w.width.inFlight, w.waiting())
+	if w.held != 0 || w.width.inFlight != 0 || w.line.Len() != 0 || w.reminder != nil {
+		t.Errorf("%d slots are held, %d attempts are in flight, and %d wait", w.held, w.width.inFlight, w.line.Len())
 	}
 }
 
 func TestOnlyARunOfTimeoutsTurnsTheWindowOn(t *testing.T) {
-	w := NewWindow(0, true)
+	w := NewLimiter(0, true)
 	w.timeOut(5)
-	w.Done(new(Slot), Answered)
+	w.end(new(Slot), Answered)
 	queued := w.timeOut(5)
-	w.Done(new(Slot), Unknown)
+	w.end(new(Slot), Unknown)
 	if queued || w.active() {
 		t.Errorf("after two runs of five: queued %v, active %v", queued, w.active())
 	}
 	if queued := w.timeOut(1); !queued || w.limit() != 4 {
 		t.Errorf("after six: queued %v, limit %d", queued, w.limit())
 	}
-	if plain := NewWindow(10, false); plain.timeOut(100) || plain.limit() != 10 {
+	if plain := NewLimiter(10, false); plain.timeOut(100) || plain.limit() != 10 {
 		t.Errorf("without Adaptive, the limit became %d", plain.limit())
 	}
 }
@@ -94,9 +100,9 @@ func TestWindowWidensUntilAnswersAreQueued(t *testing.T) {
 			{time.Second, TimedOut, 4},
 			{10 * ms, Answered, 6}, // it grows only while half of it is in use
 			{10 * ms, Answered, 8},
-			{30 * ms, Answered, 11},
+			{12 * ms, Answered, 11},
 			{10 * ms, Unknown, 11},
-			{40 * ms, Answered, 6},
+			{15 * ms, Answered, 6},
 			{time.Second, TimedOut, 4},
 			{500 * ms, Answered, 6}, // so few cannot have queued: the dependency has become slower
 			{500 * ms, Answered, 8},
@@ -112,10 +118,11 @@ func TestWindowWidensUntilAnswersAreQueued(t *testing.T) {
 func TestOneInstantAnswerDoesNotMakeQuickOnesSlow(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := narrowed(0)
-		round(t, w, time.Second, TimedOut)
-		round(t, w, 50*time.Microsecond, Answered)
+		round(t, w, 20*ms, Answered)
+		instant := take(t, w, 1)
+		w.end(&instant[0], Answered)
 		before := w.limit()
-		if round(t, w, 20*ms, Answered); w.limit() <= before {
+		if round(t, w, 18*ms, Answered); w.limit() <= before {
 			t.Errorf("the limit went from %d to %d", before, w.limit())
 		}
 	})
@@ -124,7 +131,7 @@ func TestOneInstantAnswerDoesNotMakeQuickOnesSlow(t *testing.T) {
 // The answers need not have waited, nor the window have been on.
 func TestWaitLeavesTimeForTheAnswersSeenUnderMax(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := NewWindow(1, true)
+		w := NewLimiter(1, true)
 		round(t, w, 100*ms, Answered)
 		if got := served(t, w, time.Second, 1050*ms, 1200*ms); !slices.Equal(got, []int{1}) {
 			t.Errorf("served %v", got)
@@ -137,12 +144,12 @@ func TestTimeoutWasNotQueuedIfALaterAttemptWasPrompt(t *testing.T) {
 		w := narrowed(0)
 		slots := take(t, w, 3)
 		time.Sleep(10 * ms)
-		w.Done(&slots[1], Answered)
+		w.end(&slots[1], Answered)
 		time.Sleep(time.Second)
-		if w.Done(&slots[0], TimedOut) || w.limit() != 5 {
+		if w.end(&slots[0], TimedOut) || w.limit() != 5 {
 			t.Errorf("an attempt that hung was taken as queued; limit %d", w.limit())
 		}
-		if !w.Done(&slots[2], TimedOut) || w.limit() != 4 {
+		if !w.end(&slots[2], TimedOut) || w.limit() != 4 {
 			t.Errorf("the last attempt was not taken as queued; limit %d", w.limit())
 		}
 	})
@@ -158,8 +165,8 @@ func TestAttemptThatOutlivesItsSlotIsNotTakenAsQueued(t *testing.T) {
 		}
 		wantEmpty(t, w)
 		time.Sleep(time.Second)
-		w.Done(&slots[0], Answered)
-		if queued := w.Done(&slots[1], TimedOut); queued || w.latency.known() {
+		w.end(&slots[0], Answered)
+		if queued := w.end(&slots[1], TimedOut); queued || w.latency.known() {
 			t.Errorf("queued: %v; latency %v", queued, w.latency.mean)
 		}
 		wantEmpty(t, w)
@@ -168,14 +175,14 @@ func TestAttemptThatOutlivesItsSlotIsNotTakenAsQueued(t *testing.T) {
 
 func TestAttemptsUnderWayUndoAFalseAlarmUpToMax(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := NewWindow(20, true)
+		w := NewLimiter(20, true)
 		slots := take(t, w, 20)
 		w.timeOut(convincingRun)
 		for i := range slots {
 			if want := min(4+i, 20); w.limit() != want {
 				t.Errorf("after %d answers, the limit is %d, want %d", i, w.limit(), want)
 			}
-			w.Done(&slots[i], Answered)
+			w.end(&slots[i], Answered)
 		}
 		wantEmpty(t, w)
 	})
@@ -204,7 +211,7 @@ func TestWindowGivesUpUntilMostAttemptsAreAnswered(t *testing.T) {
 		}
 		for _, answers := range []int{50, 150} {
 			for range answers {
-				w.Done(new(Slot), Answered)
+				w.end(new(Slot), Answered)
 			}
 			if w.timeOut(100); w.active() {
 				t.Fatalf("it turned on in the trial with %d answers", answers)
@@ -219,7 +226,7 @@ func TestWindowGivesUpUntilMostAttemptsAreAnswered(t *testing.T) {
 
 // served lets calls with those deadlines join the line of a window of one, frees its slot after
 // wait, and returns the calls that got the slot, in order. 0 is no deadline.
-func served(t *testing.T, w *Window, wait time.Duration, deadlines ...time.Duration) (order []int) {
+func served(t *testing.T, w *Limiter, wait time.Duration, deadlines ...time.Duration) (order []int) {
 	t.Helper()
 	first := take(t, w, 1)
 	var wg sync.WaitGroup
@@ -231,7 +238,7 @@ func served(t *testing.T, w *Window, wait time.Duration, deadlines ...time.Durat
 				ctx, cancel = context.WithTimeout(ctx, deadline)
 				defer cancel()
 			}
-			slot, err := w.Wait(ctx, FirstAttempt)
+			slot, err := w.Wait(ctx, Slot{})
 			if err == nil {
 				order = append(order, i)
 				slot.Drop()
@@ -242,7 +249,7 @@ func served(t *testing.T, w *Window, wait time.Duration, deadlines ...time.Durat
 		synctest.Wait()
 	}
 	time.Sleep(wait)
-	w.Done(&first[0], Unknown)
+	w.end(&first[0], Unknown)
 	wg.Wait()
 	wantEmpty(t, w)
 	return order
@@ -264,7 +271,7 @@ func TestOrderOfTheLine(t *testing.T) {
 		{"a plain semaphore does none of that", false, []time.Duration{500 * ms, 1100 * ms, long}, []int{1, 2}},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			if got := served(t, NewWindow(1, tt.adaptive), time.Second, tt.deadlines...); !slices.Equal(got, tt.want) {
+			if got := served(t, NewLimiter(1, tt.adaptive), time.Second, tt.deadlines...); !slices.Equal(got, tt.want) {
 				t.Errorf("%s: served %v, want %v", tt.why, got, tt.want)
 			}
 		})
@@ -282,7 +289,7 @@ func TestNewWindowKeepsToOrderOfArrival(t *testing.T) {
 // Cancellations race with slots that are given, and with slots that are freed.
 func TestMaxHoldsAndEverySlotComesBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := NewWindow(8, true)
+		w := NewLimiter(8, true)
 		var inFlight, most atomic.Int64
 		var wg sync.WaitGroup
 		for seed := range uint64(3000) {
@@ -291,7 +298,7 @@ func TestMaxHoldsAndEverySlotComesBack(t *testing.T) {
 				ctx, cancel := context.WithCancel(t.Context())
 				defer cancel()
 				defer time.AfterFunc(time.Duration(1+rng.IntN(500))*ms, cancel).Stop()
-				slot, err := w.Wait(ctx, FirstAttempt)
+				slot, err := w.Wait(ctx, Slot{})
 				if err != nil {
 					return
 				}
@@ -306,7 +313,7 @@ func TestMaxHoldsAndEverySlotComesBack(t *testing.T) {
 					inFlight.Add(-1)
 				}
 				if seed%4 != 0 { // the others leave it to their context
-					w.Done(&slot, []End{Answered, TimedOut, TimedOut, Unknown}[rng.IntN(4)])
+					w.end(&slot, []End{Answered, TimedOut, TimedOut, Unknown}[rng.IntN(4)])
 					slot.Drop()
 				} else {
 					cancel()
@@ -327,19 +334,19 @@ func BenchmarkApplicants(b *testing.B) {
 	for _, n := range []int{1000, 10_000, 100_000} {
 		b.Run(fmt.Sprint("n=", n), func(b *testing.B) {
 			for b.Loop() {
-				w := NewWindow(1, false)
-				first, _ := w.Wait(context.Background(), FirstAttempt)
+				w := NewLimiter(1, false)
+				first, _ := w.Wait(context.Background(), Slot{})
 				var wg sync.WaitGroup
 				for range n {
 					wg.Go(func() {
-						slot, _ := w.Wait(context.Background(), FirstAttempt)
-						w.Done(&slot, Answered)
+						slot, _ := w.Wait(context.Background(), Slot{})
+						w.end(&slot, Answered)
 					})
 				}
 				for waiting := 0; waiting < n; _, waiting = w.Status() {
 					runtime.Gosched()
 				}
-				w.Done(&first, Answered)
+				w.end(&first, Answered)
 				wg.Wait()
 			}
 			b.ReportMetric(float64(b.Elapsed())/float64(b.N*n), "ns/waiter")

@@ -24,41 +24,39 @@ const (
 	TimedOut
 )
 
-// A Window limits the attempts in flight: to a fixed number, and beneath that to a [width] while
-// the dependency queues them until they time out.
+// A Limiter limits the calls that are under way to a fixed number. While the dependency queues attempts
+// until they time out, it also admits a call only if a [width] has room for its attempt.
 //
-// Call [Window.Wait] before each attempt, and [Window.Done] after it. It is safe for concurrent use.
-type Window struct {
+// Call [Limiter.Wait] before each attempt, [Limiter.Done] after it, and [Slot.Drop] when the call ends.
+// It is safe for concurrent use.
+type Limiter struct {
 	most     int // 0 for no fixed limit
 	adaptive bool
 
 	on, listening atomic.Bool // the width's, written under mu
-	braked        atomic.Bool // written under mu
 
 	mu      sync.Mutex
 	held    int // slots
 	width   width
 	latency latency // of the attempts that had a slot
 
-	paidRetries, others queue.Queue[applicant] // served in that order; see [PaidRetry]
-	newestFirstUntil    time.Time
+	line             queue.Queue[applicant]
+	newestFirstUntil time.Time
 
 	// reminder runs while attempts wait for the width, so that it gives up even if no attempt ever ends.
 	reminder *time.Timer
-
-	brakeTimer *time.Timer // runs while attempts wait under the brake
 }
 
 // wideOpen limits nothing, and so never changes. Sharing it keeps retryers small.
-var wideOpen Window
+var wideOpen Limiter
 
-// NewWindow returns a window with a fixed limit of most, unless that is 0. Without adaptive, it is a
+// NewLimiter returns a window with a fixed limit of most, unless that is 0. Without adaptive, it is a
 // plain semaphore.
-func NewWindow(most int, adaptive bool) *Window {
+func NewLimiter(most int, adaptive bool) *Limiter {
 	if most == 0 && !adaptive {
 		return &wideOpen
 	}
-	return &Window{most: most, adaptive: adaptive}
+	return &Limiter{most: most, adaptive: adaptive}
 }
 
 // An applicant is an attempt that waits for a slot.
@@ -72,13 +70,13 @@ type applicant struct {
 }
 
 // active reports whether attempts need a slot.
-func (w *Window) active() bool { return w.most > 0 || w.on.Load() }
+func (w *Limiter) active() bool { return w.most > 0 || w.on.Load() }
 
 // Idle reports whether attempts need no slot, and the window need not hear of their successes.
-func (w *Window) Idle() bool { return w.most == 0 && !w.listening.Load() }
+func (w *Limiter) Idle() bool { return w.most == 0 && !w.listening.Load() }
 
-// Status returns the most attempts that may be in flight, or 0 for no limit, and how many wait.
-func (w *Window) Status() (limit, waiting int) {
+// Status returns the lower of the two limits, or 0 for none, and how many attempts wait.
+func (w *Limiter) Status() (limit, waiting int) {
 	if !w.active() {
 		return 0, 0
 	}
@@ -88,25 +86,23 @@ func (w *Window) Status() (limit, waiting int) {
 	if limit == 0 || w.most > 0 && w.most < limit {
 		limit = w.most
 	}
-	return limit, w.waiting()
+	return limit, w.line.Len()
 }
 
-// Wait returns when there is room for an attempt. Its error is ctx.Err(), or else matches
-// [context.DeadlineExceeded] and says that the room came too late.
-func (w *Window) Wait(ctx context.Context, kind Kind) (Slot, error) {
-	if !w.active() {
+// Wait returns when there is room for an attempt, which is at once if its call has kept s. Its error
+// is ctx.Err(), or else matches [context.DeadlineExceeded] and says that the room came too late.
+func (w *Limiter) Wait(ctx context.Context, s Slot) (Slot, error) {
+	if !w.active() && !s.Held() {
 		return Slot{}, nil
 	}
 	w.lock()
 	defer w.unlock()
-	if w.due() == 0 && !w.full() {
+	w.free(s) // in exchange for one with a number
+	if s.Held() || w.line.Len() == 0 && !w.full() {
 		return w.take(), nil
 	}
-	line, now := &w.others, time.Now()
-	if kind == PaidRetry {
-		line = &w.paidRetries
-	}
-	me := line.Join(applicant{joined: now, left: pause.Left(ctx, now)})
+	now := time.Now()
+	me := w.line.Join(applicant{joined: now, left: pause.Left(ctx, now)})
 	at := &me.Value
 	w.unlock()
 	select {
@@ -115,7 +111,7 @@ func (w *Window) Wait(ctx context.Context, kind Kind) (Slot, error) {
 	}
 	w.lock()
 	if err := ctx.Err(); err != nil {
-		line.Leave(me)
+		w.line.Leave(me)
 		w.free(at.slot)
 		at.slot, at.err = Slot{}, err
 	}
@@ -125,10 +121,10 @@ func (w *Window) Wait(ctx context.Context, kind Kind) (Slot, error) {
 	return at.slot, at.err
 }
 
-// TryPlain returns a slot if w is a plain semaphore that has room and no brake on, and otherwise the zero
-// Slot. Such a window learns nothing from how the attempt ends, so it is enough to drop the slot.
-func (w *Window) TryPlain() Slot {
-	if w.adaptive || w.most == 0 || w.Braked() {
+// TryPlain returns a slot if w is a plain semaphore that has room, and otherwise the zero Slot.
+// Such a window learns nothing from how the attempt ends, so it is enough to drop the slot.
+func (w *Limiter) TryPlain() Slot {
+	if w.adaptive || w.most == 0 {
 		return Slot{}
 	}
 	w.mu.Lock()
@@ -139,9 +135,10 @@ func (w *Window) TryPlain() Slot {
 	return w.take()
 }
 
-// Done reports how the attempt with slot s ended, and frees and clears s. queued says that the
+// Done reports how the attempt with slot s ended, and the call's deadline if that ended it. The call
+// keeps s, or the line would race into a fault while the call waits to retry. queued says that the
 // attempt timed out in a queue that the window can cure, so the quota need not limit its retry.
-func (w *Window) Done(s *Slot, end End) (queued bool) {
+func (w *Limiter) Done(s *Slot, end End, deadline time.Time) (queued bool) {
 	if !w.adaptive {
 		end = Unknown
 	}
@@ -153,9 +150,13 @@ func (w *Window) Done(s *Slot, end End) (queued bool) {
 	w.lock()
 	defer w.unlock()
 	defer w.free(slot) // afterwards, since the width counts it as in flight
+	if slot.Held() && !slot.isFreed() {
+		w.held++
+		s.window = w // a slot without an attempt
+	}
 	switch {
 	case end == TimedOut:
-		return w.width.timedOut(time.Now(), slot.number, time.Since(slot.sentAt)) && !slot.outlived
+		return w.width.timedOut(time.Now(), slot.number, deadline) && !slot.outlived
 	case end == Answered && slot.Held() && !slot.outlived:
 		took := time.Since(slot.sentAt)
 		w.width.answered(slot.number, took)
@@ -166,11 +167,9 @@ func (w *Window) Done(s *Slot, end End) (queued bool) {
 	return false
 }
 
-func (w *Window) waiting() int { return w.paidRetries.Len() + w.others.Len() }
+func (w *Limiter) full() bool { return w.most > 0 && w.held >= w.most || w.width.full() }
 
-func (w *Window) full() bool { return w.most > 0 && w.held >= w.most || w.width.full() }
-
-func (w *Window) take() Slot {
+func (w *Limiter) take() Slot {
 	w.held++
 	s := Slot{window: w, number: w.width.send()}
 	if w.adaptive {
@@ -179,11 +178,11 @@ func (w *Window) take() Slot {
 	return s
 }
 
-func (w *Window) free(s Slot) {
+func (w *Limiter) free(s Slot) {
+	if s.isFreed() {
+		return
+	}
 	if s.freed != nil {
-		if *s.freed {
-			return
-		}
 		*s.freed = true
 	}
 	if s.Held() {
@@ -195,51 +194,43 @@ func (w *Window) free(s Slot) {
 }
 
 // lock takes mu, and brings the width up to date.
-func (w *Window) lock() {
+func (w *Limiter) lock() {
 	w.mu.Lock()
 	if w.width.on() || w.width.trial.failed {
-		w.width.review(time.Now(), w.waiting() > 0)
+		w.width.review(time.Now(), w.line.Len() > 0)
 	}
 }
 
 // unlock gives out the room that there is, and releases mu.
-func (w *Window) unlock() {
+func (w *Limiter) unlock() {
 	defer w.mu.Unlock()
-	for w.due() > 0 && !w.full() {
+	for w.line.Len() > 0 && !w.full() {
 		w.serveNext(time.Now())
 	}
 	if w.adaptive {
 		w.on.Store(w.width.on())
 		w.listening.Store(w.width.listening())
 	}
-	if w.waiting() == 0 || !w.width.on() {
+	if w.line.Len() == 0 || !w.width.on() {
 		pause.Clear(&w.reminder)
 	} else if w.reminder == nil {
 		w.reminder = time.AfterFunc(trialTime, w.remind)
 	}
-	if w.waiting() == 0 || !w.Braked() {
-		pause.Clear(&w.brakeTimer)
-	} else if w.brakeTimer == nil {
-		w.brakeTimer = time.AfterFunc(brakeGap, w.letOneGo)
-	}
 }
 
-func (w *Window) remind() {
+func (w *Limiter) remind() {
 	w.lock()
 	defer w.unlock()
 	pause.Clear(&w.reminder) // unlock starts it again
 }
 
 // serveNext gives a slot to the waiter whose turn it is. If that has too little time left, it fails instead.
-func (w *Window) serveNext(now time.Time) {
-	line, next := &w.paidRetries, w.paidRetries.First()
-	if next == nil {
-		line, next = &w.others, w.others.First()
-		// A call without a deadline always keeps its place, or it could wait for ever. So do all calls
-		// while a new window opens, which may yet make room for them.
-		if now.Before(w.newestFirstUntil) && next.Value.left != pause.NoDeadline && now.Sub(w.width.onAt) > quietTime {
-			next = line.Last()
-		}
+func (w *Limiter) serveNext(now time.Time) {
+	next := w.line.First()
+	// A call without a deadline always keeps its place, or it could wait for ever. So do all calls
+	// while a new window opens, which may yet make room for them.
+	if now.Before(w.newestFirstUntil) && next.Value.left != pause.NoDeadline && now.Sub(w.width.onAt) > quietTime {
+		next = w.line.Last()
 	}
 	at := &next.Value
 	if w.adaptive {
@@ -248,7 +239,7 @@ func (w *Window) serveNext(now time.Time) {
 	if at.err == nil {
 		at.slot = w.take()
 	}
-	line.Serve(next)
+	w.line.Serve(next)
 }
 
 // ranOutOfTime notes that the line was too long for a call that joined it then. In order of arrival,
@@ -257,7 +248,7 @@ func (w *Window) serveNext(now time.Time) {
 //
 // That starves workers that loop, for whom the line may have been too long only once. So order of
 // arrival then gets another chance, and only a call that joins afterwards can end it.
-func (w *Window) ranOutOfTime(joined time.Time) {
+func (w *Limiter) ranOutOfTime(joined time.Time) {
 	if now := time.Now(); joined.After(w.newestFirstUntil) {
 		w.newestFirstUntil = now.Add(12 * now.Sub(joined))
 	}
