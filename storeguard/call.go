@@ -2,6 +2,7 @@ package storeguard
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -14,10 +15,6 @@ type Options struct {
 
 	// Insist makes the call even if the shard is down and no probe is due.
 	Insist bool
-
-	// Cooperative promises that fn returns when its context or [Call.Caller] ends. It
-	// then needs no goroutine of its own, unless it probes a shard that is down.
-	Cooperative bool
 }
 
 // Do returns fn's results, or an error when the shard is down, fn times out or panics, or
@@ -30,18 +27,13 @@ func Do[T any](ctx context.Context, g *Guard, o Options, fn func(context.Context
 	if c == nil {
 		return none, errDown
 	}
-	c.caller, c.cooperative = ctx, o.Cooperative && !c.probe
+	c.caller = ctx
 	c.ctx, c.cancel = context.WithCancel(context.WithValue(context.WithoutCancel(ctx), callKey{}, c))
 	var result T
-	call := func() (err error) {
+	go c.run(func() (err error) {
 		result, err = fn(c.ctx)
 		return err
-	}
-	if c.cooperative {
-		c.run(call)
-	} else {
-		go c.run(call)
-	}
+	})
 	if err := c.wait(); err != nil {
 		return none, err
 	}
@@ -55,13 +47,12 @@ type Call struct {
 	phase        uint64
 	errorsBefore int
 	probe        bool
-	cooperative  bool
 	began        time.Time
 	patience     time.Duration // the timeout, and time to connect
 
 	caller, ctx context.Context
 	cancel      context.CancelFunc
-	outcome     func() error // as given to Leave
+	callerSeen  atomic.Bool // the store has called Caller
 
 	ended atomic.Bool
 	err   error // set before ctx ends
@@ -78,33 +69,18 @@ func CallOf(ctx context.Context) *Call {
 	return &Call{caller: ctx}
 }
 
-// Caller returns the context that was passed to [Do]. When it ends, call [Call.Leave].
-func (c *Call) Caller() context.Context { return c.caller }
-
-// Deadline returns when a cooperative call times out, if its caller will wait that long.
-// The store may then block until that time in a client that honours deadlines.
-func (c *Call) Deadline() (_ time.Time, ok bool) {
-	due := c.began.Add(c.patience)
-	deadline, limited := c.caller.Deadline()
-	return due, c.cooperative && c.patience > 0 && (!limited || deadline.After(due))
+// Caller returns the context that was passed to [Do]. If that ends before the call has been
+// sent, the store should drop the call and return that context's error, which does not count
+// as a failure. A call that has been sent should run on, since it shows whether the store is healthy.
+func (c *Call) Caller() context.Context {
+	c.callerSeen.Store(true)
+	return c.caller
 }
 
-// Leave returns the error for a call whose caller has gone. Pass nil if the call was never
-// sent. Otherwise pass a func that waits for the store's answer, or for the end of fn's
-// context. The Guard runs that in the background, to learn whether the store is healthy.
-func (c *Call) Leave(outcome func() error) error {
-	c.outcome = outcome
-	if outcome == nil {
-		c.ended.Store(true)
-	}
-	return c.caller.Err()
-}
-
-// run calls fn, and ends the call with its error unless that has timed out.
+// run calls fn, and ends the call with its error unless the call has timed out.
 func (c *Call) run(fn func() error) {
-	stop := func() bool { return false }
 	if c.patience > 0 {
-		stop = time.AfterFunc(c.patience, c.expire).Stop
+		defer time.AfterFunc(c.patience, c.expire).Stop()
 	}
 	var err error
 	defer func() {
@@ -114,14 +90,34 @@ func (c *Call) run(fn func() error) {
 		if c.probe {
 			c.shard.probes.Add(-1)
 		}
-		if c.outcome != nil {
-			go func() { c.end(err, c.outcome()); stop() }()
-			return
-		}
-		c.end(err, err)
-		stop()
+		c.end(c.outcomeOf(err), err)
 	}()
 	err = fn()
+}
+
+// An outcome is what the end of a call says about its shard.
+type outcome int
+
+const (
+	answered    outcome = iota
+	foreignData         // the shard answered that the key holds someone else's data
+	dropped             // the call was never sent, since its caller had left
+	failed              // the store returned an error
+	timedOut            // the shard has been silent for too long
+)
+
+// outcomeOf classifies the error that the store returned.
+func (c *Call) outcomeOf(err error) outcome {
+	switch {
+	case err == nil:
+		return answered
+	case errors.Is(err, ErrForeignData):
+		return foreignData
+	case c.callerSeen.Load() && errors.Is(err, c.caller.Err()):
+		// From a store that never looked at its caller, this error would be a timeout of its own.
+		return dropped
+	}
+	return failed
 }
 
 // wait returns the call's error, or the reason for which its caller waits no longer.
@@ -148,15 +144,14 @@ func (c *Call) expire() {
 		time.AfterFunc(left, c.expire)
 		return
 	}
-	err := fmt.Errorf("no answer within %v", time.Since(c.began).Round(time.Millisecond))
-	c.end(err, err)
+	c.end(timedOut, fmt.Errorf("no answer within %v", time.Since(c.began).Round(time.Millisecond)))
 }
 
-// end gives err to the caller, and the store's outcome to the Guard. Only the first time counts.
-func (c *Call) end(err, outcome error) {
+// end gives err to the caller, and the outcome to the Guard. Only the first time counts.
+func (c *Call) end(result outcome, err error) {
 	if !c.ended.Swap(true) {
 		c.err = err
-		c.guard.record(c, outcome)
+		c.guard.record(c, result, err)
 		c.cancel()
 	}
 }

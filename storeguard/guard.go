@@ -125,14 +125,14 @@ func (g *Guard) timeLeft(c *Call) time.Duration {
 }
 
 // record updates c's shard with c's outcome, and logs what has changed.
-func (g *Guard) record(c *Call, err error) {
-	s, now, foreign := c.shard, time.Now(), errors.Is(err, ErrForeignData)
+func (g *Guard) record(c *Call, result outcome, err error) {
+	s, now, foreign := c.shard, time.Now(), result == foreignData
 	var warn, back, warnForeign bool
 	g.mu.Lock()
 	switch {
-	case c.phase != s.phase:
-	case err != nil && !foreign:
-		warn = s.failed(c, now)
+	case c.phase != s.phase, result == dropped:
+	case result == failed, result == timedOut:
+		warn = s.failed(c, result, now)
 	default:
 		back = s.answered(c, now)
 		s.foreign, warnForeign = foreign, foreign && !now.Before(s.nextForeign)
@@ -160,7 +160,7 @@ func (c *Call) log(level slog.Level, message string, args ...any) {
 	c.guard.logger.Log(c.ctx, level, "retryquota: "+message, args...)
 }
 
-func (s *shard) failed(c *Call, now time.Time) (warn bool) {
+func (s *shard) failed(c *Call, result outcome, now time.Time) (warn bool) {
 	// Calls that were under way together may have shared one connection, so their errors
 	// count as one.
 	if c.errorsBefore >= s.errors {
@@ -170,7 +170,7 @@ func (s *shard) failed(c *Call, now time.Time) (warn bool) {
 	if !c.probe { // a probe set the time of the next one when it began, and may fail long after that
 		s.nextProbe = now.Add(ProbeInterval)
 	}
-	if timedOut := c.patience > 0 && now.Sub(c.began) >= c.patience; timedOut || s.errors >= maxErrors {
+	if result == timedOut || s.errors >= maxErrors {
 		s.phase |= 1
 	}
 	warn, s.warned = !s.warned, true

@@ -3,6 +3,7 @@ package storeguard_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"math"
 	"sync"
@@ -156,34 +157,43 @@ func TestLateOutcomesAreIgnored(t *testing.T) {
 	})
 }
 
-func TestCooperativeCallerLeaves(t *testing.T) {
-	hang := func(ctx context.Context) func() error {
-		return func() error { <-ctx.Done(); return ctx.Err() }
-	}
+func TestCallerLeaves(t *testing.T) {
 	for _, tt := range []struct {
-		reason  string
-		outcome func(context.Context) func() error
-		wantUp  bool
+		reason      string
+		store       func(context.Context) error
+		wantFailing bool
 	}{
-		{"a call that was never sent says nothing", func(context.Context) func() error { return nil }, true},
-		{"one that is answered later is healthy", func(context.Context) func() error { return func() error { return nil } }, true},
-		{"one that never is takes the store down", hang, false},
+		{"a call that is dropped says nothing", func(ctx context.Context) error {
+			caller := storeguard.CallOf(ctx).Caller()
+			<-caller.Done()
+			return fmt.Errorf("dropped: %w", caller.Err())
+		}, false},
+		{"one that is answered later is healthy", func(context.Context) error {
+			time.Sleep(timeout / 2)
+			return nil
+		}, false},
+		{"one that is never answered is a failure", func(ctx context.Context) error {
+			<-ctx.Done()
+			return ctx.Err()
+		}, true},
+		{"and so is a timeout of the store's own", func(context.Context) error {
+			time.Sleep(timeout / 2)
+			return context.DeadlineExceeded
+		}, true},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			r := newRig(t, timeout)
 			caller, cancel := context.WithTimeout(t.Context(), time.Millisecond)
 			defer cancel()
-			_, err := storeguard.Do(caller, r.Guard, storeguard.Options{Cooperative: true}, func(ctx context.Context) (int, error) {
-				call := storeguard.CallOf(ctx)
-				if _, ok := call.Deadline(); ok {
-					t.Error("the store may block for longer than the caller waits")
-				}
-				<-call.Caller().Done()
-				return 0, call.Leave(tt.outcome(ctx))
+			_, err := storeguard.Do(caller, r.Guard, storeguard.Options{}, func(ctx context.Context) (int, error) {
+				return 0, tt.store(ctx)
 			})
-			time.Sleep(5 * timeout)
-			if !errors.Is(err, context.DeadlineExceeded) || r.up("") != tt.wantUp {
+			if !errors.Is(err, context.DeadlineExceeded) {
 				t.Errorf("%s: got %v", tt.reason, err)
+			}
+			time.Sleep(5 * timeout)
+			if got := r.Failing(""); got != tt.wantFailing {
+				t.Errorf("%s: Failing is %v", tt.reason, got)
 			}
 		})
 	}
@@ -200,36 +210,34 @@ func TestNilLoggerIsTheDefault(t *testing.T) {
 }
 
 func TestStoreThatHasMovedAwayComesBack(t *testing.T) {
-	for _, cooperative := range []bool{false, true} {
-		synctest.Test(t, func(t *testing.T) {
-			r, o := newRig(t, timeout), storeguard.Options{Cooperative: cooperative}
-			r.up("") // at once, so the Guard leaves no time to connect
-			distant := func(ctx context.Context) (int, error) {
-				select {
-				case <-time.After(3 * timeout):
-					return 0, nil
-				case <-ctx.Done():
-					return 0, ctx.Err()
-				}
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, timeout)
+		r.up("") // at once, so the Guard leaves no time to connect
+		distant := func(ctx context.Context) (int, error) {
+			select {
+			case <-time.After(3 * timeout):
+				return 0, nil
+			case <-ctx.Done():
+				return 0, ctx.Err()
 			}
-			for _, step := range []struct {
-				reason   string
-				wait     time.Duration
-				answered bool
-			}{
-				{"the first call times out", timeout, false},
-				{"the probe's caller waits no longer", timeout, false},
-				{"the probe's late answer has brought the store back", 3 * timeout, true},
-				{"and it stays", 3 * timeout, true},
-			} {
-				start := time.Now()
-				if _, err := storeguard.Do(t.Context(), r.Guard, o, distant); (err == nil) != step.answered || time.Since(start) != step.wait {
-					t.Errorf("%s: %v after %v", step.reason, err, time.Since(start))
-				}
-				time.Sleep(storeguard.ProbeInterval)
+		}
+		for _, step := range []struct {
+			reason   string
+			wait     time.Duration
+			answered bool
+		}{
+			{"the first call times out", timeout, false},
+			{"the probe's caller waits no longer", timeout, false},
+			{"the probe's late answer has brought the store back", 3 * timeout, true},
+			{"and it stays", 3 * timeout, true},
+		} {
+			start := time.Now()
+			if _, err := storeguard.Do(t.Context(), r.Guard, storeguard.Options{}, distant); (err == nil) != step.answered || time.Since(start) != step.wait {
+				t.Errorf("%s: %v after %v", step.reason, err, time.Since(start))
 			}
-		})
-	}
+			time.Sleep(storeguard.ProbeInterval)
+		}
+	})
 }
 
 func TestProbesThatHangStayASecondApart(t *testing.T) {
@@ -280,36 +288,5 @@ func TestBusyStoreIsWaitedForUpToFiveTimeouts(t *testing.T) {
 			}
 			others.Wait()
 		})
-	}
-}
-
-// A client that honours Call.Deadline fails at the same moment as the Guard's timer.
-func TestClientsOwnTimeoutIsATimeout(t *testing.T) {
-	for range 20 {
-		synctest.Test(t, func(t *testing.T) {
-			r := newRig(t, timeout)
-			_, _ = storeguard.Do(t.Context(), r.Guard, storeguard.Options{Cooperative: true}, func(ctx context.Context) (int, error) {
-				deadline, _ := storeguard.CallOf(ctx).Deadline()
-				time.Sleep(time.Until(deadline))
-				return 0, errBroken
-			})
-			if !r.Down("") {
-				t.Error("the store is still up")
-			}
-		})
-	}
-}
-
-func TestLateAnswerIsNotGivenToACallerWhoLeft(t *testing.T) {
-	r := newRig(t, time.Hour)
-	caller, cancel := context.WithCancel(t.Context())
-	cancel()
-	for i := range 5000 {
-		_, err := storeguard.Do(caller, r.Guard, storeguard.Options{Cooperative: i%2 == 0}, func(ctx context.Context) (int, error) {
-			return 0, storeguard.CallOf(ctx).Leave(func() error { return nil })
-		})
-		if !errors.Is(err, context.Canceled) {
-			t.Fatalf("got %v", err)
-		}
 	}
 }

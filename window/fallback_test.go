@@ -160,8 +160,6 @@ func TestReportsThatArriveOutOfOrder(t *testing.T) {
 // A roomStore reports the room that a key names after its colon, until it is down.
 type roomStore struct{ down bool }
 
-func (*roomStore) Cooperative() {}
-
 func (s *roomStore) Take(_ context.Context, req window.Request) (window.Decision, error) {
 	if s.down {
 		return window.Decision{}, errBroken

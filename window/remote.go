@@ -80,7 +80,6 @@ func (r *remote) ask(ctx context.Context, req Request) (answer, error) {
 	if sharded, ok := r.store.(ShardedStore); ok {
 		o.Shard = sharded.Shard(req)
 	}
-	_, o.Cooperative = r.store.(CooperativeStore)
 	return storeguard.Do(ctx, r.guard, o, func(ctx context.Context) (answer, error) {
 		d, err := r.store.Take(ctx, req)
 		if errors.Is(err, ErrContended) || errors.Is(err, budget.ErrTooCostly) {

@@ -29,16 +29,6 @@ type ShardedStore interface {
 	Shard(req Request) string
 }
 
-// A CooperativeStore is a [Store] whose Take returns as soon as its context ends, or that of
-// its caller, which is [storeguard.Call.Caller]. A [Limiter] then needs no goroutine to
-// wait for it. Most stores can leave this out.
-type CooperativeStore interface {
-	Store
-
-	// Cooperative only marks the type, and is never called.
-	Cooperative()
-}
-
 var (
 	// ErrContended is for a Store whose update lost a race, and changed nothing.
 	// The Limiter asks again, and refuses the call if that goes on for StoreTimeout.

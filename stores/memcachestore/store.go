@@ -62,9 +62,6 @@ func (s *Store) Take(ctx context.Context, req window.Request) (window.Decision, 
 	return s.queue.Do(ctx, windowkey.Of(req), req)
 }
 
-// Cooperative implements [window.CooperativeStore].
-func (*Store) Cooperative() {}
-
 func (s *Store) send(ctx context.Context, groups []*batch.Group[string, window.Request, window.Decision]) {
 	g, now := groups[0], time.Now().Round(0)
 	latest := s.latest.Load()

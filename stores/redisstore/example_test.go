@@ -27,7 +27,7 @@ func ExampleStore() {
 	addr, stop := exampleServer()
 	defer stop()
 
-	client := redis.NewClient(&redis.Options{Addr: addr, ContextTimeoutEnabled: true})
+	client := redis.NewClient(&redis.Options{Addr: addr})
 	defer client.Close()
 	limiter, err := window.New(redisstore.New(client), 100, time.Minute)
 	if err != nil {

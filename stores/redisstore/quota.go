@@ -130,7 +130,6 @@ func (q *Quota) ask(ctx context.Context, claims ...*claim) {
 }
 
 func (q *Quota) submit(ctx context.Context, o storeguard.Options, claims ...*claim) error {
-	o.Cooperative = true
 	_, err := storeguard.Do(ctx, q.guard, o, func(ctx context.Context) (struct{}, error) {
 		return q.ledger.submit(ctx, claims...)
 	})

@@ -29,9 +29,8 @@ import (
 //
 // Buckets are rounded up to whole microseconds, and limits are capped at 2^53-1.
 type Store struct {
-	client           redis.UniversalClient
-	honoursDeadlines bool
-	queues           sync.Map // a *windowQueue for each shard's name
+	client redis.UniversalClient
+	queues sync.Map // a *windowQueue for each shard's name
 }
 
 // Requests that differ only in their cost are decided together. The jobs are those costs.
@@ -41,17 +40,9 @@ type (
 )
 
 // New returns a Store that uses client, which must not be nil and stays the caller's to close.
-//
-// A *redis.Client with ContextTimeoutEnabled is the quickest, since a lone call then needs
-// no goroutine. Such a call notices that it was canceled only after its round trip.
 func New(client redis.UniversalClient) *Store {
 	mustHave(client)
-	s := &Store{client: client}
-	if single, ok := client.(*redis.Client); ok {
-		o := single.Options() // where a negative timeout turns deadlines off
-		s.honoursDeadlines = o.ContextTimeoutEnabled && o.ReadTimeout >= 0 && o.WriteTimeout >= 0
-	}
-	return s
+	return &Store{client: client}
 }
 
 // mustHave panics if client is nil, which would otherwise pass for a server that is down.
@@ -79,9 +70,6 @@ func (s *Store) Take(ctx context.Context, req window.Request) (window.Decision, 
 	return s.queue(s.Shard(req)).Do(ctx, req, cost)
 }
 
-// Cooperative implements [window.CooperativeStore].
-func (*Store) Cooperative() {}
-
 // Shard implements [window.ShardedStore]. It returns the address of the key's server on
 // a Cluster or Ring, and "" on any other client or while that is unknown.
 func (s *Store) Shard(req window.Request) string {
@@ -105,7 +93,7 @@ func (s *Store) Shard(req window.Request) string {
 func (s *Store) queue(shard string) *windowQueue {
 	q, ok := s.queues.Load(shard)
 	if !ok {
-		q, _ = s.queues.LoadOrStore(shard, &windowQueue{MaxKeys: 256, MaxFlights: 8, Send: s.send, HonoursDeadlines: s.honoursDeadlines})
+		q, _ = s.queues.LoadOrStore(shard, &windowQueue{MaxKeys: 256, MaxFlights: 8, Send: s.send})
 	}
 	return q.(*windowQueue)
 }

@@ -3,6 +3,7 @@
 package batch
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -18,10 +19,6 @@ type Queue[K comparable, J, R any] struct {
 	MaxKeys    int // the most groups in a flight
 	MaxFlights int // the most flights under way
 	Send       func(context.Context, []*Group[K, J, R])
-
-	// HonoursDeadlines says that Send returns by its context's deadline. A lone job is
-	// then sent on its caller's goroutine.
-	HonoursDeadlines bool
 
 	mu        sync.Mutex
 	latest    map[K]*Group[K, J, R] // each key's newest group, until that lands
@@ -46,6 +43,7 @@ type Group[K comparable, J, R any] struct {
 // A seat is one call of Do.
 type seat[J, R any] struct {
 	job        J
+	caller     context.Context
 	deadline   time.Time // the caller's, or zero
 	gone, sent bool      // whether the caller has left, and the job has departed; guarded by the Queue's mu
 
@@ -53,60 +51,52 @@ type seat[J, R any] struct {
 	landed chan struct{}
 }
 
-// Do has job sent, and returns its result. A job whose caller leaves in time is not sent.
+// Do has job sent, and returns its result. If the caller of [storeguard.Do] leaves before the
+// job has departed, the job is dropped. After that, Do waits for the answer until ctx ends.
 func (q *Queue[K, J, R]) Do(ctx context.Context, key K, job J) (none R, _ error) {
-	call, s := storeguard.CallOf(ctx), &seat[J, R]{job: job, landed: make(chan struct{})}
-	s.deadline, _ = call.Caller().Deadline()
+	caller := storeguard.CallOf(ctx).Caller()
+	s := &seat[J, R]{job: job, caller: caller, landed: make(chan struct{})}
+	s.deadline, _ = caller.Deadline()
+	g := q.enqueue(ctx, key, s)
 
-	q.mu.Lock()
-	g := q.group(key)
-	g.seats = append(g.seats, s)
-	var own *flight[K, J, R]
-	if q.flying == 0 { // the flight is this caller's alone, so it can carry the caller's trace
-		own = q.nextFlight(context.WithoutCancel(ctx))
+	select {
+	case <-s.landed:
+		return s.result, g.Err
+	case <-caller.Done():
+	case <-ctx.Done():
 	}
-	q.depart()
-	q.mu.Unlock()
-
-	if own != nil {
-		if deadline, ok := call.Deadline(); ok && q.HonoursDeadlines {
-			ctx, cancel := context.WithDeadline(ctx, deadline)
-			defer cancel()
-			own.fly(ctx)
-			return s.result, g.Err
-		}
-		go own.fly(own.ctx)
+	if sent := q.withdraw(s); !sent {
+		return none, cmp.Or(ctx.Err(), caller.Err())
 	}
 	select {
 	case <-s.landed:
 		return s.result, g.Err
-	case <-call.Caller().Done():
 	case <-ctx.Done():
-	}
-
-	q.mu.Lock()
-	s.gone = true // so s.sent no longer changes
-	q.mu.Unlock()
-	switch {
-	case !s.sent && ctx.Err() == nil:
-		return none, call.Leave(nil)
-	case ctx.Err() == nil:
-		return none, call.Leave(func() error { return g.outcome(ctx, s) })
-	case s.sent:
 		g.flight.giveUp()
+		return none, ctx.Err()
 	}
-	return none, ctx.Err()
 }
 
-// outcome waits for s, which was sent, on behalf of a caller who has left.
-func (g *Group[K, J, R]) outcome(ctx context.Context, s *seat[J, R]) error {
-	select {
-	case <-s.landed:
-		return g.Err
-	case <-ctx.Done():
-		g.flight.giveUp()
-		return ctx.Err()
+// enqueue adds s to its key's group, which it returns, and starts the flights that are due.
+func (q *Queue[K, J, R]) enqueue(ctx context.Context, key K, s *seat[J, R]) *Group[K, J, R] {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	g := q.group(key)
+	g.seats = append(g.seats, s)
+	if q.flying == 0 { // the flight is this caller's alone, so it can carry the caller's trace
+		q.depart(context.WithoutCancel(ctx))
+	} else {
+		q.depart(context.Background())
 	}
+	return g
+}
+
+// withdraw keeps s from being sent, and reports whether it has been already.
+func (q *Queue[K, J, R]) withdraw(s *seat[J, R]) (sent bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	s.gone = true
+	return s.sent
 }
 
 // group returns the group that a new job for key joins. q.mu is held.

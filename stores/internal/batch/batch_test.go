@@ -104,8 +104,8 @@ func TestFullFlightsDoNotWait(t *testing.T) {
 }
 
 // guarded is Do as a Limiter calls it.
-func (d *doubler) guarded(ctx context.Context, g *storeguard.Guard, cooperative bool, key string, job int) error {
-	_, err := storeguard.Do(ctx, g, storeguard.Options{Cooperative: cooperative}, func(ctx context.Context) (int, error) {
+func (d *doubler) guarded(ctx context.Context, g *storeguard.Guard, key string, job int) error {
+	_, err := storeguard.Do(ctx, g, storeguard.Options{}, func(ctx context.Context) (int, error) {
 		return d.Do(ctx, key, job)
 	})
 	return err
@@ -134,21 +134,22 @@ func overload(interval time.Duration, call func(key string) error) int64 {
 	return answered.Load()
 }
 
-// Ten times more jobs arrive than can be sent. A store that wraps ours is not cooperative.
+// Ten times more jobs arrive than can be sent.
 func TestOverloadSendsJobsThatCanStillBeAnswered(t *testing.T) {
-	for _, cooperative := range []bool{true, false} {
-		synctest.Test(t, func(t *testing.T) {
-			d, g := newDoubler(t), newGuard(2*time.Second)
-			answered := overload(50*time.Millisecond, func(key string) error {
-				ctx, cancel := context.WithTimeout(t.Context(), 4*time.Second)
-				defer cancel()
-				return d.guarded(ctx, g, cooperative, key, 1)
-			})
-			if sent := 2 * len(d.sent()); answered < 200 || sent > 210 || g.Failing("") {
-				t.Errorf("cooperative %v: about %d were sent, and %d answered", cooperative, sent, answered)
-			}
+	synctest.Test(t, func(t *testing.T) {
+		d, g := newDoubler(t), newGuard(2*time.Second)
+		answered := overload(50*time.Millisecond, func(key string) error {
+			ctx, cancel := context.WithTimeout(t.Context(), 4*time.Second)
+			defer cancel()
+			return d.guarded(ctx, g, key, 1)
 		})
-	}
+		if sent := 2 * len(d.sent()); answered < 200 || sent > 210 {
+			t.Errorf("about %d were sent, and %d answered", sent, answered)
+		}
+		if g.Failing("") {
+			t.Error("the jobs that were dropped count as failures")
+		}
+	})
 }
 
 func TestHangIsNoticedAfterItsCallerLeft(t *testing.T) {
@@ -156,7 +157,7 @@ func TestHangIsNoticedAfterItsCallerLeft(t *testing.T) {
 		d, g := newDoubler(t), newGuard(time.Second)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
 		defer cancel()
-		err := d.guarded(ctx, g, true, "a", hangs)
+		err := d.guarded(ctx, g, "a", hangs)
 		time.Sleep(6 * time.Second)
 		if got := <-d.start(t.Context(), "a", 1); !errors.Is(err, context.DeadlineExceeded) || !g.Failing("") || got != "2 <nil>" {
 			t.Errorf("got %v, and then %s", err, got)
@@ -186,7 +187,7 @@ func TestBacklogIsShed(t *testing.T) {
 		d, g := newDoubler(t), newGuard(2*time.Second)
 		answered := overload(250*time.Millisecond, func(key string) error {
 			start := time.Now()
-			err := d.guarded(t.Context(), g, true, key, 1)
+			err := d.guarded(t.Context(), g, key, 1)
 			if waited := time.Since(start); waited > 10*time.Second {
 				t.Errorf("job %s waited for %v", key, waited)
 			}

@@ -23,11 +23,11 @@ type flight[K comparable, J, R any] struct {
 	over    bool // it has landed, or been abandoned
 }
 
-// depart starts the flights that are due. q.mu is held.
-func (q *Queue[K, J, R]) depart() {
+// depart starts the flights that are due, with the values of parent. q.mu is held.
+func (q *Queue[K, J, R]) depart(parent context.Context) {
 	for len(q.ready) > 0 && q.flying == 0 || len(q.ready) >= q.MaxKeys && q.flying < q.MaxFlights {
-		if f := q.nextFlight(context.Background()); f != nil {
-			go f.fly(f.ctx)
+		if f := q.nextFlight(parent); f != nil {
+			go f.fly()
 		}
 	}
 }
@@ -55,7 +55,8 @@ func (f *flight[K, J, R]) board(g *Group[K, J, R]) {
 	q := f.q
 	backlog, landing := len(q.ready) >= q.MaxKeys, f.departed.Add(q.tripTime+q.tripTime/4)
 	g.seats = slices.DeleteFunc(g.seats, func(s *seat[J, R]) bool {
-		return s.gone || backlog && !s.deadline.IsZero() && s.deadline.Before(landing)
+		tooLate := !s.deadline.IsZero() && s.deadline.Before(landing)
+		return s.gone || s.caller.Err() != nil || backlog && tooLate
 	})
 	if len(g.seats) == 0 {
 		delete(q.latest, g.Key)
@@ -69,8 +70,8 @@ func (f *flight[K, J, R]) board(g *Group[K, J, R]) {
 }
 
 // fly sends f, and lands it.
-func (f *flight[K, J, R]) fly(ctx context.Context) {
-	f.send(ctx)
+func (f *flight[K, J, R]) fly() {
+	f.send()
 	f.cancel()
 
 	q := f.q
@@ -95,7 +96,7 @@ func (f *flight[K, J, R]) fly(ctx context.Context) {
 	}
 }
 
-func (f *flight[K, J, R]) send(ctx context.Context) {
+func (f *flight[K, J, R]) send() {
 	defer func() {
 		if p := recover(); p != nil { // this may be a goroutine of ours, where nobody else could
 			for _, g := range f.groups {
@@ -103,7 +104,7 @@ func (f *flight[K, J, R]) send(ctx context.Context) {
 			}
 		}
 	}()
-	f.q.Send(ctx, f.groups)
+	f.q.Send(f.ctx, f.groups)
 }
 
 // giveUp notes that one job's answer is no longer awaited. After the last, the flight is
@@ -134,5 +135,5 @@ func (f *flight[K, J, R]) makeWay() {
 			delete(q.latest, g.Key)
 		}
 	}
-	q.depart()
+	q.depart(context.Background())
 }
