@@ -43,6 +43,25 @@ type report struct {
 	fitsAt, expires time.Duration
 }
 
+// newReport returns the report for the store's decision about cost, which arrived at now.
+func newReport(rule Request, cost uint, d Decision, now time.Duration) report {
+	remaining := min(d.Remaining, rule.Limit)
+	r := report{remaining: remaining, fits: remaining, fitsAt: now}
+	if !d.Allowed {
+		r.fits = max(remaining, cost)
+		r.fitsAt += min(max(d.RetryAfter, 0), rule.TTL())
+	}
+	// Room comes back at the limit's own rate, so a caller who stays under that is not refused.
+	// It comes faster if the store's counts would otherwise have left the window first.
+	refilled := r.fitsAt + time.Duration(share(uint64(rule.Per), uint64(rule.Limit-r.fits), uint64(rule.Limit)))
+	countsGone := now + rule.Per
+	if rule.Weighted { // its counts fade during a second window
+		countsGone = now + rule.TTL()
+	}
+	r.expires = max(r.fitsAt, min(refilled, countsGone))
+	return r
+}
+
 func (r report) room(limit uint, now time.Duration) uint {
 	switch {
 	case now >= r.expires:
@@ -72,16 +91,8 @@ func (f *fallback) remember(key string, cost uint, d Decision, known uint64) {
 	if counts := f.counts.Load(); counts != nil {
 		counts.store.tick() // or the keys of an outage would stay until the next one
 	}
-	now, wait, life := time.Since(f.start), f.rule.Per, f.rule.Per
-	r := report{remaining: min(d.Remaining, f.rule.Limit)}
-	r.fits = r.remaining
-	if !d.Allowed {
-		r.fits, wait = max(r.fits, cost), min(max(d.RetryAfter, 0), f.rule.TTL())
-	}
-	if f.rule.Weighted { // its counts fade during a second window
-		life = f.rule.TTL()
-	}
-	r.fitsAt, r.expires = now+wait, now+max(wait, life)
+	now := time.Since(f.start)
+	r := newReport(f.rule, cost, d, now)
 
 	id := maphash.String(f.seed, key)
 	f.mu.Lock()

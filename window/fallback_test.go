@@ -59,15 +59,17 @@ func TestFallbackStartsFromTheLastReport(t *testing.T) {
 		want          int
 	}{
 		{"what remained", seven, 100, false, 0, 7},
-		{"holds for a window", seven, 100, false, time.Hour - 1, 7},
-		{"and no longer", seven, 100, false, time.Hour, 100},
-		{"though a weighted count then fades", seven, 100, true, 90 * time.Minute, 53},
+		{"the rest comes at the limit's rate", seven, 100, false, 30 * time.Minute, 57},
+		{"under either rule", seven, 100, true, 30 * time.Minute, 57},
+		{"up to the limit", seven, 100, false, time.Hour, 100},
+		{"a key that was just filled has nothing", window.Decision{Allowed: true}, 100, false, 30 * time.Second, 0},
 		{"FallbackLimit caps it", seven, 3, false, 0, 3},
 		{"a larger one applies once the report is old", seven, 200, false, time.Hour, 200},
 		{"MaxUint allows everything", refused, math.MaxUint, false, 0, 1000},
 		{"a refusal holds for its wait", refused, 100, false, 20*time.Minute - 1, 2},
 		{"then its cost fits", refused, 100, false, 20 * time.Minute, 10},
 		{"and the rest comes evenly", refused, 100, false, 40 * time.Minute, 55},
+		{"over two windows at most if it is weighted", refused, 100, true, 50 * time.Minute, 60},
 		{"a wait can outlast the window", window.Decision{RetryAfter: 62 * time.Minute}, 100, false, 61 * time.Minute, 0},
 		{"but not the counts", window.Decision{RetryAfter: math.MaxInt64}, 100, false, 63 * time.Minute, 100},
 	} {
@@ -79,6 +81,49 @@ func TestFallbackStartsFromTheLastReport(t *testing.T) {
 			}
 			if got := room(t, l, "unknown"); uint(got) != min(tt.fallbackLimit, 1000) {
 				t.Errorf("%s: %d were allowed for another key", tt.reason, got)
+			}
+		})
+	}
+}
+
+// The store is down for 30 s, back for 2 s, and down again for two windows.
+func TestOutageRefusesNobodyWhoIsUnderTheLimit(t *testing.T) {
+	for _, weighted := range []bool{false, true} {
+		for _, perMinute := range []time.Duration{420, 480, 540} {
+			synctest.Test(t, func(t *testing.T) {
+				store, start := window.NewMemoryStore(), time.Now()
+				l := newLimiter(t, storeFunc(func(req window.Request) (window.Decision, error) {
+					if at := time.Since(start).Seconds(); 120 <= at && at < 150 || 152 <= at {
+						return window.Decision{}, errBroken
+					}
+					return store.Take(t.Context(), req)
+				}), 600, time.Minute, quiet, func(o *window.Options) { o.Weighted = weighted })
+				refused := 0
+				for ; time.Since(start) < 272*time.Second; time.Sleep(time.Minute / perMinute) {
+					if d, _ := l.Allow(t.Context(), "key", 1); !d.Allowed {
+						refused++
+					}
+				}
+				if refused > 0 {
+					t.Errorf("%d a minute, weighted %v: %d were refused", perMinute, weighted, refused)
+				}
+			})
+		}
+	}
+}
+
+// This is the bound in docs/fleet.md, and a greedy caller reaches it.
+func TestFallbackAddsNoMoreThanItsBound(t *testing.T) {
+	for _, remaining := range []int{0, 7, 60} {
+		synctest.Test(t, func(t *testing.T) {
+			l := failingAfter(t, window.Decision{Allowed: true, Remaining: uint(remaining)}, 1)
+			added := 0
+			for minute := range 60 {
+				added += room(t, l, "key")
+				if want := min(remaining+100*minute/60, 100); added != want {
+					t.Fatalf("told of %d, it has added %d after %d min, want %d", remaining, added, minute, want)
+				}
+				time.Sleep(time.Minute)
 			}
 		})
 	}

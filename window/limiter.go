@@ -48,9 +48,9 @@ type Options struct {
 	// FallbackLimit is this process's own limit while the store fails. The default is the
 	// limit itself. math.MaxUint allows everything, and 0 refuses everything.
 	//
-	// Beneath it, a key has only the room that the store last reported, until a window has
-	// passed. If that was a refusal, room comes back evenly from the end of its wait. A Limiter
-	// remembers this for 10,000 keys, preferring those with least room. Others start full.
+	// Within that limit, a key starts from the room that the store last reported, and regains
+	// the rest evenly, at the limit's rate. After a refusal, that begins when its wait is over.
+	// A Limiter remembers this for 10,000 keys, preferring those with least room. Others start full.
 	FallbackLimit uint
 
 	// Logger gets one warning when the store starts to fail, and one line when it is back.

@@ -93,9 +93,11 @@ func (p *place) leave() {
 		return
 	}
 	// A refusal that has not run out holds for any cost that is no smaller. Otherwise waiters
-	// who cannot wait that long would learn it one by one, in a round trip each.
+	// who cannot wait that long would learn it one by one, in a round trip each. The
+	// fallback's refusal is not handed on, or a run of callers who leave would never ask the store.
 	next := p.line.waiters.First()
-	if next == nil || next.Value.cost < p.waiter.Value.cost || time.Until(p.line.roomAt) <= 0 {
+	inherits := next != nil && next.Value.cost >= p.waiter.Value.cost
+	if !inherits || p.line.degraded || time.Until(p.line.roomAt) <= 0 {
 		p.line.roomAt = time.Time{}
 	}
 	p.passOn()

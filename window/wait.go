@@ -13,13 +13,15 @@ import (
 )
 
 // Wait takes cost from key's window when there is room. This Limiter's waiters for a key
-// are served in order of arrival, though Allow does not queue behind them. While the
-// store fails, they ask again about once a second, in case it is back.
+// are served in order of arrival, though Allow does not queue behind them.
 //
 // As soon as it knows that the wait is longer than MaxWait, it fails with a
 // [budget.ExhaustedError]. If the wait would pass ctx's deadline, that error also
 // matches context.DeadlineExceeded. Package retry retries neither. The other errors are
 // those of Allow.
+//
+// While the store fails, the length of the wait is only a guess, since the store may come back
+// with room. Wait then asks again about once a second, for as long as MaxWait and ctx allow.
 func (l *Limiter) Wait(ctx context.Context, key string, cost uint) error {
 	var refusal Decision
 	if cost == 0 || cost > l.rule.Limit || ctx.Err() != nil || !l.lines.has(key) {
@@ -41,6 +43,9 @@ func (l *Limiter) await(ctx context.Context, p *place) error {
 		v := p.look()
 		left := max(l.opts.MaxWait, 0) - time.Since(began)
 		exhausted := budget.ExhaustedError{RetryAfter: max(v.untilRoom, 1)}
+		if v.degraded {
+			v.untilRoom = min(v.untilRoom, untilRecheck(ctx, left))
+		}
 		switch {
 		case v.admitted:
 			return nil
@@ -55,7 +60,7 @@ func (l *Limiter) await(ctx context.Context, p *place) error {
 			continue
 		}
 		if v.refused {
-			_ = pause.For(ctx, l.pauseFor(ctx, v, left)) // ask returns ctx's error
+			_ = pause.For(ctx, l.pauseFor(ctx, v.untilRoom, left)) // ask returns ctx's error
 		}
 		if err := l.ask(ctx, p); err != nil {
 			return notRetried(err, exhausted)
@@ -92,13 +97,18 @@ func (l *Limiter) ask(ctx context.Context, p *place) error {
 	}
 }
 
+// untilRecheck returns how long a waiter trusts the fallback's refusal before it asks again. That
+// is usually until the store is next tried. A waiter who cannot wait that long asks more often.
+func untilRecheck(ctx context.Context, left time.Duration) time.Duration {
+	if left < 2*storeguard.ProbeInterval || pause.Outlasts(ctx, 2*storeguard.ProbeInterval) {
+		return storeguard.ProbeInterval / 10
+	}
+	return storeguard.ProbeInterval
+}
+
 // pauseFor returns how long the first waiter sleeps after a refusal. Polling less often
 // must not cost the call, so the pause stays within MaxWait and the deadline.
-func (l *Limiter) pauseFor(ctx context.Context, v view, left time.Duration) time.Duration {
-	untilRoom := v.untilRoom
-	if v.degraded { // the store may be back, with room, long before the fallback has any
-		untilRoom = min(untilRoom, storeguard.ProbeInterval)
-	}
+func (l *Limiter) pauseFor(ctx context.Context, untilRoom, left time.Duration) time.Duration {
 	wait := min(left, saturate.AddDuration(max(untilRoom, l.opts.PollInterval), pause.Jitter(l.opts.MaxJitter)))
 	if pause.Outlasts(ctx, wait) {
 		return untilRoom

@@ -275,6 +275,69 @@ func TestWaitersSeeTheStoreReturn(t *testing.T) {
 	})
 }
 
+// The fallback has no room for an hour, and the store has plenty.
+func TestFallbacksWaitIsOnlyAGuess(t *testing.T) {
+	const forever = 1000 * time.Hour
+	type ending struct{ refused, atDeadline bool }
+	for _, tt := range []struct {
+		reason                   string
+		outage, maxWait, timeout time.Duration
+		low, high                time.Duration
+		want                     ending
+	}{
+		{"the store is back before the deadline", 2 * time.Second, forever, 35 * time.Second, 2 * time.Second, 3200 * time.Millisecond, ending{}},
+		{"or within MaxWait", 2 * time.Second, time.Minute, forever, 2 * time.Second, 3200 * time.Millisecond, ending{}},
+		{"a short deadline outlasts a blip", time.Millisecond, forever, 500 * time.Millisecond, 0, 150 * time.Millisecond, ending{}},
+		{"the deadline ends the wait", forever, forever, 5 * time.Second, 4900 * time.Millisecond, 5 * time.Second, ending{refused: true, atDeadline: true}},
+		{"and so does MaxWait", forever, 5 * time.Second, forever, 4900 * time.Millisecond, 5 * time.Second, ending{refused: true}},
+		{"also if it is zero", forever, 0, forever, 0, 0, ending{refused: true}},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			start := time.Now()
+			_, l := newFaulty(t, 100, func(window.Request) error {
+				if time.Since(start) < tt.outage {
+					return errBroken
+				}
+				return nil
+			}, func(o *window.Options) { o.FallbackLimit, o.MaxWait = 1, tt.maxWait })
+			mustWait(t, l, 1)
+
+			ctx, cancel := context.WithTimeout(t.Context(), tt.timeout)
+			defer cancel()
+			err := l.Wait(ctx, "key", 1)
+			if took := time.Since(start); took < tt.low || took > tt.high {
+				t.Errorf("%s: Wait returned after %v", tt.reason, took)
+			}
+			var refusal budget.ExhaustedError
+			if err != nil && (!errors.As(err, &refusal) || refusal.RetryAfter < time.Hour) {
+				t.Errorf("%s: the error does not have the fallback's wait: %v", tt.reason, err)
+			}
+			if got := (ending{err != nil, errors.Is(err, context.DeadlineExceeded)}); got != tt.want {
+				t.Errorf("%s: got %v, want %+v", tt.reason, err, tt.want)
+			}
+		})
+	}
+}
+
+func TestWaitersWhoLeaveDoNotHideTheStoresReturn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, l := newFaulty(t, 100, func(window.Request) error { return errBroken }, func(o *window.Options) { o.FallbackLimit = 1 })
+		start := time.Now()
+		time.AfterFunc(2*time.Second, func() { f.fault.Store(nil) })
+		mustWait(t, l, 1)
+		for i := range 40 { // each is first for half a second
+			ctx, cancel := context.WithCancel(t.Context())
+			time.AfterFunc(time.Duration(i+1)*500*time.Millisecond, cancel)
+			go func() { _ = l.Wait(ctx, "key", 1) }()
+			synctest.Wait()
+		}
+		mustWait(t, l, 1)
+		if took := time.Since(start); took > 4*time.Second {
+			t.Errorf("waited %v, though the store was back after 2s", took)
+		}
+	})
+}
+
 // The first waiter asks for those behind it too.
 func TestWaiterWhoAsksForOthersKeepsItsDeadline(t *testing.T) {
 	for reason, fault := range map[string]error{"a slow store": nil, "a store that fails": errBroken} {
