@@ -77,6 +77,20 @@ func (c *Call) Caller() context.Context {
 	return c.caller
 }
 
+// Deadline returns the latest time at which the caller can still get an answer. That is the
+// caller's own deadline, or the end of [Guard.MaxWait] if that comes first. A store with a
+// backlog can skip the calls that it would answer too late.
+func (c *Call) Deadline() (_ time.Time, ok bool) {
+	deadline, ok := c.caller.Deadline()
+	if c.patience == 0 {
+		return deadline, ok
+	}
+	if timeout := c.began.Add(c.guard.MaxWait()); !ok || timeout.Before(deadline) {
+		return timeout, true
+	}
+	return deadline, true
+}
+
 // run calls fn, and ends the call with its error unless the call has timed out.
 func (c *Call) run(fn func() error) {
 	if c.patience > 0 {
@@ -103,6 +117,7 @@ const (
 	foreignData         // the shard answered that the key holds someone else's data
 	dropped             // the call was never sent, since its caller had left
 	failed              // the store returned an error
+	overloaded          // the call waited too long, while the shard answered others
 	timedOut            // the shard has been silent for too long
 )
 
@@ -138,13 +153,26 @@ func (c *Call) wait() error {
 	return c.err
 }
 
-// expire times the call out, or looks again when the Guard gives it longer.
+// expire runs when the call's patience has run out. It ends the call, or looks again later if
+// the shard has answered another call meanwhile.
 func (c *Call) expire() {
-	if left := c.guard.timeLeft(c); left > 0 && !c.ended.Load() {
-		time.AfterFunc(left, c.expire)
+	if c.ended.Load() {
 		return
 	}
-	c.end(timedOut, fmt.Errorf("no answer within %v", time.Since(c.began).Round(time.Millisecond)))
+	waited := time.Since(c.began)
+	untilMaxWait, untilSilent := c.guard.MaxWait()-waited, c.patience-c.guard.silence(c.shard)
+	if c.probe { // it outlasts its caller, or a shard that has moved further away would never answer one
+		untilSilent = untilMaxWait
+	}
+	err := fmt.Errorf("no answer within %v", waited.Round(time.Millisecond))
+	switch {
+	case untilSilent <= 0:
+		c.end(timedOut, err)
+	case untilMaxWait <= 0:
+		c.end(overloaded, err)
+	default:
+		time.AfterFunc(min(untilMaxWait, untilSilent), c.expire)
+	}
 }
 
 // end gives err to the caller, and the outcome to the Guard. Only the first time counts.

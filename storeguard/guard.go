@@ -20,7 +20,7 @@ const (
 	maxTimeouts     = 5           // no call lasts longer than so many timeouts
 	maxErrors       = 3           // so many in a row take a shard down, as one timeout does
 	maxProbes       = 16          // bounds the calls left behind in a shard that never returns
-	foreignInterval = time.Minute // the least time between warnings about foreign data
+	warningInterval = time.Minute // the least time between warnings about foreign data, or about overload
 )
 
 var (
@@ -32,7 +32,8 @@ var (
 
 // A Guard times out calls to one store. For each of the store's shards, it logs when that
 // starts to fail and when it is back, and lets only probes through while it is down. One
-// timeout takes a shard down, and so do three errors in a row.
+// timeout takes a shard down, and so do three errors in a row. A call that waits too long while
+// the shard answers others fails by itself, with at most one warning a minute.
 //
 // It is safe for concurrent use. Make one with [New], and call through it with [Do].
 type Guard struct {
@@ -55,7 +56,8 @@ type shard struct {
 	warned  bool // its failure has been logged, and its return has not
 	foreign bool // the last answer was about foreign data
 
-	lastAnswer, lastError, nextProbe, nextForeign time.Time
+	lastAnswer, lastError, nextProbe  time.Time
+	foreignWarnings, overloadWarnings warningLimit
 
 	roundTrip time.Duration // the quickest answer since it was last down, and at most half of the timeout
 }
@@ -113,36 +115,34 @@ func (g *Guard) admit(o Options) *Call {
 	return &Call{guard: g, shard: s, phase: s.phase, errorsBefore: s.errors, probe: probe, began: now, patience: g.timeout + 8*s.roundTrip}
 }
 
-// timeLeft returns how much longer a call may last once its patience has run out.
-func (g *Guard) timeLeft(c *Call) time.Duration {
-	left := g.MaxWait() - time.Since(c.began)
-	if c.probe { // it outlasts its caller, or a shard that has moved further away would never answer one
-		return left
-	}
+// silence returns the time since s last answered.
+func (g *Guard) silence(s *shard) time.Duration {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return min(left, c.patience-time.Since(c.shard.lastAnswer))
+	return time.Since(s.lastAnswer)
 }
 
 // record updates c's shard with c's outcome, and logs what has changed.
 func (g *Guard) record(c *Call, result outcome, err error) {
-	s, now, foreign := c.shard, time.Now(), result == foreignData
-	var warn, back, warnForeign bool
+	s, now := c.shard, time.Now()
+	var warnFailing, back, warnForeign, warnOverload bool
 	g.mu.Lock()
-	switch {
-	case c.phase != s.phase, result == dropped:
-	case result == failed, result == timedOut:
-		warn = s.failed(c, result, now)
-	default:
-		back = s.answered(c, now)
-		s.foreign, warnForeign = foreign, foreign && !now.Before(s.nextForeign)
-		if warnForeign {
-			s.nextForeign = now.Add(foreignInterval)
+	if c.phase == s.phase {
+		switch result {
+		case answered, foreignData:
+			back = s.answered(c, now)
+			s.foreign = result == foreignData
+			warnForeign = s.foreign && s.foreignWarnings.allow(now)
+		case overloaded:
+			warnOverload = s.overloadWarnings.allow(now)
+		case failed, timedOut:
+			warnFailing = s.failed(c, result, now)
+		case dropped: // it says nothing about the shard
 		}
 	}
 	g.mu.Unlock()
 
-	if warn {
+	if warnFailing {
 		c.log(slog.LevelWarn, "the store is failing; using this process's fallback", "error", err.Error())
 	}
 	if back {
@@ -151,6 +151,20 @@ func (g *Guard) record(c *Call, result outcome, err error) {
 	if warnForeign {
 		c.log(slog.LevelWarn, "leaving a key alone; using this process's fallback for it", "error", err.Error())
 	}
+	if warnOverload {
+		c.log(slog.LevelWarn, "the store cannot keep up; using this process's fallback for calls that wait too long", "error", err.Error())
+	}
+}
+
+// A warningLimit lets one kind of warning be logged once in each warningInterval.
+type warningLimit struct{ next time.Time }
+
+func (w *warningLimit) allow(now time.Time) bool {
+	if now.Before(w.next) {
+		return false
+	}
+	w.next = now.Add(warningInterval)
+	return true
 }
 
 func (c *Call) log(level slog.Level, message string, args ...any) {

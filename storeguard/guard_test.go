@@ -12,6 +12,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
+
 	"github.com/retryquota/retryquota/storeguard"
 )
 
@@ -265,28 +267,56 @@ func TestProbesThatHangStayASecondApart(t *testing.T) {
 }
 
 func TestBusyStoreIsWaitedForUpToFiveTimeouts(t *testing.T) {
+	type result struct {
+		Waited       time.Duration
+		Failed, Down bool
+		Warnings     int64
+	}
 	for _, tt := range []struct {
-		reason                string
-		busyFor, answer, want time.Duration
+		reason          string
+		busyFor, answer time.Duration
+		want            result
 	}{
-		{"a queue that moves is no outage", never, 4 * timeout, 4 * timeout},
-		{"but it does not excuse any wait", never, never, 5 * timeout},
-		{"and silence counts from the last answer", 2 * timeout, never, 3 * timeout},
+		{"a queue that moves is no outage", never, 4 * timeout, result{Waited: 4 * timeout}},
+		{"calls that wait too long in it fail alone", never, never, result{Waited: 5 * timeout, Failed: true, Warnings: 1}},
+		{"silence counts from the last answer", 2 * timeout, never, result{Waited: 3 * timeout, Failed: true, Down: true, Warnings: 1}},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			r := newRig(t, timeout)
 			r.up("")
 			var others sync.WaitGroup
+			others.Go(func() { _, _ = r.call(storeguard.Options{}, tt.answer, nil) }) // one warning does for both
 			others.Go(func() {
 				for d := time.Duration(0); d < min(tt.busyFor, 6*timeout); d += timeout / 2 {
 					_, _ = r.call(storeguard.Options{}, timeout/2, nil)
 				}
 			})
 			waited, err := r.call(storeguard.Options{}, tt.answer, nil)
-			if failed := tt.answer == never; waited != tt.want || (err != nil) != failed || r.Down("") != failed {
-				t.Errorf("%s: %v after %v", tt.reason, err, waited)
+			synctest.Wait()
+			if diff := cmp.Diff(tt.want, result{waited, err != nil, r.Down(""), r.warnings.Load()}); diff != "" {
+				t.Errorf("%s (-want +got):\n%s", tt.reason, diff)
 			}
 			others.Wait()
+		})
+	}
+}
+
+func TestDeadline(t *testing.T) {
+	for _, tt := range []struct{ timeout, callers, want time.Duration }{
+		{timeout, timeout, timeout},
+		{timeout, never, 5 * timeout},
+		{0, never, never},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			caller, cancel := context.WithTimeout(t.Context(), tt.callers)
+			defer cancel()
+			got, _ := storeguard.Do(caller, newRig(t, tt.timeout).Guard, storeguard.Options{}, func(ctx context.Context) (time.Duration, error) {
+				deadline, _ := storeguard.CallOf(ctx).Deadline()
+				return time.Until(deadline), nil
+			})
+			if got != tt.want {
+				t.Errorf("with a timeout of %v and a deadline in %v: got %v, want %v", tt.timeout, tt.callers, got, tt.want)
+			}
 		})
 	}
 }

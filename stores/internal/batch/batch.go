@@ -44,7 +44,7 @@ type Group[K comparable, J, R any] struct {
 type seat[J, R any] struct {
 	job        J
 	caller     context.Context
-	deadline   time.Time // the caller's, or zero
+	deadline   time.Time // as in [storeguard.Call.Deadline], or zero
 	gone, sent bool      // whether the caller has left, and the job has departed; guarded by the Queue's mu
 
 	result R
@@ -54,9 +54,10 @@ type seat[J, R any] struct {
 // Do has job sent, and returns its result. If the caller of [storeguard.Do] leaves before the
 // job has departed, the job is dropped. After that, Do waits for the answer until ctx ends.
 func (q *Queue[K, J, R]) Do(ctx context.Context, key K, job J) (none R, _ error) {
-	caller := storeguard.CallOf(ctx).Caller()
+	call := storeguard.CallOf(ctx)
+	caller := call.Caller()
 	s := &seat[J, R]{job: job, caller: caller, landed: make(chan struct{})}
-	s.deadline, _ = caller.Deadline()
+	s.deadline, _ = call.Deadline()
 	g := q.enqueue(ctx, key, s)
 
 	select {

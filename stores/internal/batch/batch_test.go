@@ -193,8 +193,11 @@ func TestBacklogIsShed(t *testing.T) {
 			}
 			return err
 		})
-		if answered < 500 {
+		if answered < 950 {
 			t.Errorf("%d were answered, where the store had time for 1,000", answered)
+		}
+		if g.Failing("") {
+			t.Error("a store that kept answering counts as failing")
 		}
 	})
 }
