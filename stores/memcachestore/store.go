@@ -12,6 +12,8 @@ package memcachestore
 
 import (
 	"context"
+	"errors"
+	"net"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -67,6 +69,12 @@ func (s *Store) send(ctx context.Context, groups []*batch.Group[string, window.R
 	latest := s.latest.Load()
 	s.latest.CompareAndSwap(latest, max(latest, now.UnixNano()))
 	g.Results, g.Err = decide(ctx, newCounters(s.client, g.Key, g.Jobs[0], now, time.Unix(0, latest)), g.Jobs)
+
+	// If the server's host has gone, each idle connection would take a probe of its own to time out.
+	var netErr net.Error
+	if errors.As(g.Err, &netErr) && netErr.Timeout() {
+		_ = s.client.Close() // this closes only the idle connections, and the client stays usable
+	}
 }
 
 // decide answers reqs, which are for one key, in order.

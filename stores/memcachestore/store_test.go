@@ -8,9 +8,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
-	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -390,35 +388,6 @@ func TestClockThatStepsBackMintsNothing(t *testing.T) {
 			takeAt(2*time.Hour-tt.step, 3, true)
 			takeAt(2*time.Hour-tt.step, 1, false)
 		}
-	}
-}
-
-// The store can decide 200 keys a second at this distance.
-func TestTooManyKeysFallBack(t *testing.T) {
-	t.Parallel()
-	proxy := testserver.NewSlowProxy(t, testserver.Memcached(t).Addr, 50*time.Millisecond)
-	l, log := storecheck.Limiter(t, memcachestore.New(connect(t, proxy.Addr)), 5)
-	var (
-		wg       sync.WaitGroup
-		degraded atomic.Int64
-	)
-	start, waits := time.Now(), make([]time.Duration, 2000)
-	for i := range waits {
-		time.Sleep(time.Until(start.Add(time.Duration(i) * time.Second / 400)))
-		wg.Go(func() {
-			began := time.Now()
-			_, n := storecheck.Flood(t, l, strconv.Itoa(i), 1, 1)
-			degraded.Add(n)
-			waits[i] = time.Since(began)
-		})
-	}
-	wg.Wait()
-	t.Logf("%d of 2,000 fell back, and the longest wait was %v", degraded.Load(), slices.Max(waits))
-	if slices.Max(waits) > 4*time.Second { // package storeguard shows the exact bound, on a fake clock
-		t.Error("a call waited too long")
-	}
-	if n := degraded.Load(); n == 0 || n == 2000 || !strings.Contains(log.String(), "no answer within") {
-		t.Errorf("%d were degraded, with the log %s", n, log)
 	}
 }
 

@@ -36,6 +36,7 @@ const (
 // answer is lost, the next call gets back the tokens that nobody was given.
 type ledger struct {
 	client   redis.UniversalClient
+	failover failoverFinder
 	keys     []string // the quota and the receipt
 	settings []any    // the script's first arguments
 	settle   func(claims []*claim, balance uint64) (left uint64)
@@ -84,6 +85,7 @@ func newLedger(client redis.UniversalClient, name string, o ratelimit.ElasticOpt
 	}
 	l := &ledger{
 		client:   client,
+		failover: failoverFinder{client: client},
 		keys:     []string{key, key + ":" + rand.Text()},
 		settings: []any{tokens, (window / 10).Microseconds(), trickle.Microseconds(), life.Milliseconds(), receiptLife.Milliseconds()},
 		settle:   settle,
@@ -95,8 +97,12 @@ func newLedger(client redis.UniversalClient, name string, o ratelimit.ElasticOpt
 }
 
 // submit has claims answered in order, and sends all the credit that there is before them.
-func (l *ledger) submit(ctx context.Context, claims ...*claim) (struct{}, error) {
-	return l.queue.Do(ctx, struct{}{}, claims)
+func (l *ledger) submit(ctx context.Context, claims ...*claim) error {
+	_, err := l.queue.Do(ctx, struct{}{}, claims)
+	if err != nil {
+		l.failover.callFailed(ctx, l.keys[0], err)
+	}
+	return err
 }
 
 func (l *ledger) send(ctx context.Context, groups []*batch.Group[struct{}, []*claim, struct{}]) {
@@ -178,7 +184,6 @@ func (l *ledger) exchange(ctx context.Context, cr credit, claims []*claim) error
 	reply, err := quotaScript.Run(ctx, l.client, l.keys, args...).Int64Slice()
 	switch {
 	case err != nil:
-		lookForFailover(ctx, l.client)
 		return err
 	case len(reply) != 2:
 		return fmt.Errorf("redisstore: the script gave %d numbers, not 2", len(reply))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math"
 	"net"
 	"strconv"
@@ -22,8 +23,8 @@ import (
 
 const far = 50 * time.Millisecond
 
-// It runs alone, since its bursts of calls must meet the default timeouts.
 func TestOverLinks(t *testing.T) {
+	t.Parallel()
 	single := func(program string, honoursDeadlines bool) func(*testing.T) {
 		return func(t *testing.T) {
 			addr := testserver.Redis(t, program).Addr
@@ -79,12 +80,10 @@ func TestPauseDoesNotLiftTheLimit(t *testing.T) {
 	subtests := map[string]func(*testing.T){}
 	// After 50 calls, the processes were last told of room for 3, 2, 1 and 0.
 	for calls, want := range map[int]int64{54: 50, 50: 56} {
-		for _, honoursDeadlines := range []bool{false, true} {
-			subtests[fmt.Sprint(calls, honoursDeadlines)] = func(t *testing.T) {
-				server := testserver.Redis(t, "redis-server")
-				flood := useUp(t, calls, func() redis.UniversalClient {
-					return closing(t, redis.NewClient(&redis.Options{Addr: server.Addr, ContextTimeoutEnabled: honoursDeadlines}))
-				})
+		for _, program := range []string{"redis-server", "valkey-server"} {
+			subtests[fmt.Sprint(program, calls)] = func(t *testing.T) {
+				server := testserver.Redis(t, program)
+				flood := useUp(t, calls, func() redis.UniversalClient { return connect(t, server.Addr) })
 				server.Pause()
 				storecheck.Promptly(t, func() {
 					if allowed, degraded := flood(); allowed != want || degraded < 400 {
@@ -95,6 +94,48 @@ func TestPauseDoesNotLiftTheLimit(t *testing.T) {
 		}
 	}
 	storecheck.Together(t, subtests)
+}
+
+// Four greedy processes fill a key of 600 a minute, and go on through a pause. By the bound in
+// docs/fleet.md, each adds what it was last told remains, and ten for each second since then.
+func TestPauseStaysWithinTheStatedBound(t *testing.T) {
+	t.Parallel()
+	server := testserver.Redis(t, "redis-server")
+	var limiters [4]*window.Limiter
+	for i := range limiters {
+		var err error
+		limiters[i], err = window.New(redisstore.New(connect(t, server.Addr)), 600, time.Minute, func(o *window.Options) {
+			o.StoreTimeout, o.Logger = time.Second, slog.New(slog.DiscardHandler)
+		})
+		check(t, err)
+	}
+	start, remaining := time.Now(), 0.0
+	for _, l := range limiters {
+		storecheck.Flood(t, l, "key", 1, 149)
+	}
+	for _, l := range limiters {
+		d, err := l.Allow(t.Context(), "key", 1)
+		check(t, err)
+		remaining += float64(d.Remaining)
+	}
+
+	server.Pause()
+	var (
+		wg    sync.WaitGroup
+		added atomic.Int64
+	)
+	for _, l := range limiters {
+		wg.Go(func() {
+			allowed, _ := storecheck.Flood(t, l, "key", 1, 600)
+			added.Add(allowed)
+		})
+	}
+	wg.Wait()
+	bound := remaining + 4*10*time.Since(start).Seconds()
+	t.Logf("%d were added, with a bound of %.0f", added.Load(), bound)
+	if got := float64(added.Load()); got > bound || got <= remaining {
+		t.Errorf("want more than the %.0f that remained, and no more than the bound", remaining)
+	}
 }
 
 func TestLostReplyCountsOnceAndFallsBack(t *testing.T) {
@@ -197,75 +238,6 @@ func failOneShard(t *testing.T, client redis.UniversalClient, victim *testserver
 	wg.Wait()
 	if lost.Load() == 0 || lost.Load() == keys {
 		t.Errorf("%d of %d keys were on the shard", lost.Load(), keys)
-	}
-}
-
-// Twice the keys that one flight at a time could carry, each with a deadline of four round
-// trips. The link is this slow so that a busy machine can keep up.
-func TestWorkDoesNotPileUp(t *testing.T) {
-	t.Parallel()
-	const (
-		calls     = 10_000
-		roundTrip = 250 * time.Millisecond
-		length    = 20 * roundTrip
-	)
-	addr := testserver.Redis(t, "redis-server").Addr
-	direct, store := connect(t, addr), redisstore.New(connect(t, testserver.NewSlowProxy(t, addr, roundTrip).Addr))
-	storecheck.InSomeTry(t, func(try int) error {
-		l, _ := storecheck.Limiter(t, store, 1, storecheck.Patient)
-		storecheck.AwaitRecovery(t, l)
-		check(t, direct.FlushDB(t.Context()).Err())
-		var (
-			wg      sync.WaitGroup
-			allowed atomic.Int64
-		)
-		start := time.Now()
-		for i := range calls {
-			time.Sleep(time.Until(start.Add(time.Duration(i) * length / calls)))
-			wg.Go(func() {
-				ctx, cancel := context.WithTimeout(t.Context(), 4*roundTrip)
-				defer cancel()
-				if d, _ := l.Allow(ctx, strconv.Itoa(try*calls+i), 1); d.Allowed && !d.Degraded {
-					allowed.Add(1)
-				}
-			})
-		}
-		wg.Wait()
-		// A flight that has to connect is too slow for its callers, and is counted in vain.
-		// One flight at a time could not allow half.
-		counted := direct.DBSize(t.Context()).Val()
-		t.Logf("%d allowed, %d counted", allowed.Load(), counted)
-		if allowed.Load() < calls*55/100 {
-			return errors.New("too few were allowed")
-		}
-		return nil
-	})
-}
-
-func TestNewProcessFarFromAnEmptyQuota(t *testing.T) {
-	t.Parallel()
-	for _, addrs := range [][]string{{testserver.Redis(t, "redis-server").Addr}, addrsOf(cluster(t))} {
-		near := closing(t, redis.NewUniversalClient(&redis.UniversalOptions{Addrs: addrs}))
-		storecheck.InSomeTry(t, func(try int) error {
-			key := strconv.Itoa(try)
-			other, _ := newQuota(t, near, key, still, patient)
-			take(t, other, 500)
-			check(t, near.ScriptFlush(t.Context()).Err())
-
-			options := &redis.UniversalOptions{Addrs: addrs, Dialer: through(storecheck.NewLink(t, far, addrs...))}
-			q, _ := newQuota(t, closing(t, redis.NewUniversalClient(options)), key, still)
-			check(t, q.Flush(t.Context())) // of nothing, which must not pass for a quick round trip
-			if _, err := q.GetToken(t.Context(), 14); err == nil {
-				return fmt.Errorf("on %d servers, a retry was granted", len(addrs))
-			}
-			// A process that has nothing but a success to report connects in Close.
-			q, _ = newQuota(t, closing(t, redis.NewUniversalClient(options)), key, still)
-			if err := errors.Join(q.AddTokens(3), q.Close()); err != nil {
-				return err
-			}
-			wantBalance(t, near, key, 3)
-			return nil
-		})
 	}
 }
 

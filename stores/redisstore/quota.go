@@ -131,7 +131,7 @@ func (q *Quota) ask(ctx context.Context, claims ...*claim) {
 
 func (q *Quota) submit(ctx context.Context, o storeguard.Options, claims ...*claim) error {
 	_, err := storeguard.Do(ctx, q.guard, o, func(ctx context.Context) (struct{}, error) {
-		return q.ledger.submit(ctx, claims...)
+		return struct{}{}, q.ledger.submit(ctx, claims...)
 	})
 	if err != nil || q.guard.Failing("") {
 		q.flushAgain.set() // the server may also have paid for claims that it did not answer

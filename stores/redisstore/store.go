@@ -4,6 +4,9 @@
 // Each decision is one atomic script, on the server's clock. Concurrent callers share
 // round trips. Every key that it writes starts with "retryquota:1:" and expires.
 //
+// After a call has failed, each idle connection to its server is tested with a write that changes
+// nothing, so that a failover is over in about a second.
+//
 // By default a Cluster stops serving every key once it has lost a primary without a replica.
 // Set cluster-require-full-coverage to no to keep the other shards going.
 package redisstore
@@ -29,8 +32,9 @@ import (
 //
 // Buckets are rounded up to whole microseconds, and limits are capped at 2^53-1.
 type Store struct {
-	client redis.UniversalClient
-	queues sync.Map // a *windowQueue for each shard's name
+	client   redis.UniversalClient
+	failover failoverFinder
+	queues   sync.Map // a *windowQueue for each shard's name
 }
 
 // Requests that differ only in their cost are decided together. The jobs are those costs.
@@ -42,21 +46,13 @@ type (
 // New returns a Store that uses client, which must not be nil and stays the caller's to close.
 func New(client redis.UniversalClient) *Store {
 	mustHave(client)
-	return &Store{client: client}
+	return &Store{client: client, failover: failoverFinder{client: client}}
 }
 
 // mustHave panics if client is nil, which would otherwise pass for a server that is down.
 func mustHave(client redis.UniversalClient) {
 	if v := reflect.ValueOf(client); client == nil || v.Kind() == reflect.Pointer && v.IsNil() {
 		panic("redisstore: the client is nil")
-	}
-}
-
-// lookForFailover follows a failed call. By itself go-redis looks for a Cluster's new primary
-// only when it is about to resend, or once a minute.
-func lookForFailover(ctx context.Context, client redis.UniversalClient) {
-	if cluster, ok := client.(*redis.ClusterClient); ok {
-		cluster.ReloadState(ctx)
 	}
 }
 
@@ -67,26 +63,21 @@ func (s *Store) Take(ctx context.Context, req window.Request) (window.Decision, 
 	if cost > req.Limit {
 		return window.Decision{}, budget.ErrTooCostly
 	}
-	return s.queue(s.Shard(req)).Do(ctx, req, cost)
+	d, err := s.queue(s.Shard(req)).Do(ctx, req, cost)
+	if err != nil {
+		s.failover.callFailed(ctx, windowkey.Of(req), err)
+	}
+	return d, err
 }
 
 // Shard implements [window.ShardedStore]. It returns the address of the key's server on
 // a Cluster or Ring, and "" on any other client or while that is unknown.
 func (s *Store) Shard(req window.Request) string {
-	var server *redis.Client
-	switch client := s.client.(type) {
-	case *redis.ClusterClient:
-		// A context that has ended keeps the client from fetching slots that it does not know yet.
-		ended, cancel := context.WithCancel(context.Background())
-		cancel()
-		server, _ = client.MasterForKey(ended, windowkey.Of(req))
-	case *redis.Ring:
-		server, _ = client.GetShardClientForKey(windowkey.Of(req))
+	if _, single := s.client.(*redis.Client); single {
+		return "" // without hashing the key
 	}
-	if server == nil {
-		return ""
-	}
-	return server.Options().Addr
+	_, addr := serverOf(s.client, windowkey.Of(req))
+	return addr
 }
 
 // queue returns a shard's queue. Each has its own, so that one that hangs holds up no other.

@@ -39,8 +39,11 @@ func (s *Store) run(ctx context.Context, groups []*windowGroup, command, script 
 		calls[i] = sentOnce{redis.NewCmd(ctx, args...)}
 		calls[i].SetFirstKeyPos(3)
 	}
-	if s.process(ctx, calls) != nil {
-		lookForFailover(ctx, s.client)
+	// Each call gets its own reply or error.
+	if len(calls) == 1 {
+		_ = s.client.Process(ctx, calls[0])
+	} else {
+		pipeline(ctx, s.client, calls...)
 	}
 	for i, g := range groups {
 		g.Results, g.Err = replay(g, calls[i].(sentOnce))
@@ -51,15 +54,11 @@ func (s *Store) run(ctx context.Context, groups []*windowGroup, command, script 
 	return unknown
 }
 
-// process gives each call its reply or its error, and returns the first error.
-func (s *Store) process(ctx context.Context, calls []redis.Cmder) error {
-	if len(calls) == 1 {
-		return s.client.Process(ctx, calls[0])
-	}
-	pipe := s.client.Pipeline()
+// pipeline sends calls in one round trip, and gives each its reply or its error.
+func pipeline(ctx context.Context, client redis.UniversalClient, calls ...redis.Cmder) {
+	pipe := client.Pipeline()
 	_ = pipe.BatchProcess(ctx, calls...) // this only queues them
-	_, err := pipe.Exec(ctx)
-	return err
+	_, _ = pipe.Exec(ctx)
 }
 
 // inMicroseconds rounds req's buckets up to what the server's clock can tell apart.

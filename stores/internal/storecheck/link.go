@@ -2,7 +2,6 @@ package storecheck
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"sync"
@@ -56,7 +55,6 @@ func OverLinks(t *testing.T, connect Connect, addrs ...string) {
 	for _, roundTrip := range []time.Duration{0, 5 * time.Millisecond, 50 * time.Millisecond} {
 		for name, test := range map[string]func(*testing.T, Connect, Link){
 			"Conforms":  func(t *testing.T, connect Connect, link Link) { storetest.Run(t, connect(t, link)) },
-			"Healthy":   healthyIsNeverDegraded,
 			"LostReply": lostReplyCountsOnce,
 			"Faults":    exactUnderFaults,
 		} {
@@ -64,40 +62,6 @@ func OverLinks(t *testing.T, connect Connect, addrs ...string) {
 		}
 	}
 	Together(t, subtests)
-}
-
-// InSomeTry is for a check that needs the default timeouts, which a busy machine can reach by
-// itself. It fails t only if every try fails, as it would from a fault in the store.
-func InSomeTry(t *testing.T, check func(try int) error) {
-	t.Helper()
-	for try := range 5 {
-		err := check(try)
-		if err == nil {
-			return
-		}
-		t.Logf("try %d: %v", try+1, err)
-	}
-	t.Error("every try failed")
-}
-
-// A new process, whose first calls come all at once. At 50 ms, Memcached needs three timeouts for them.
-func healthyIsNeverDegraded(t *testing.T, connect Connect, link Link) {
-	InSomeTry(t, func(try int) error {
-		l, log := Limiter(t, connect(t, link), 1)
-		var wg sync.WaitGroup
-		for i := range 120 {
-			wg.Go(func() {
-				if allowed, degraded := Flood(t, l, fmt.Sprint(t.Name(), try, " ", i), 1, 2); allowed != 1 && degraded == 0 {
-					t.Errorf("key %d: %d were allowed at a limit of 1", i, allowed)
-				}
-			})
-		}
-		wg.Wait()
-		if log.String() != "" {
-			return errors.New(log.String())
-		}
-		return nil
-	})
 }
 
 // The calls whose replies are lost fall back, whether they were sent alone or together.

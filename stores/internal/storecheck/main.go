@@ -4,8 +4,8 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"regexp"
 	"runtime"
-	"strings"
 	"testing"
 	"time"
 )
@@ -26,12 +26,14 @@ func Main(m *testing.M) {
 	os.Exit(code)
 }
 
+var inStore = regexp.MustCompile(`/(storeguard|internal/batch|redisstore|memcachestore)\.`)
+
 // leaked waits for the stores' goroutines to end. If some do not, it returns all stacks.
 func leaked() string {
 	buf := make([]byte, 1<<22)
 	for start := time.Now(); ; time.Sleep(10 * time.Millisecond) {
 		stacks := string(buf[:runtime.Stack(buf, true)])
-		if !strings.Contains(stacks, "/storeguard.") && !strings.Contains(stacks, "/internal/batch.") {
+		if !inStore.MatchString(stacks) {
 			return ""
 		}
 		if time.Since(start) > 20*time.Second {
