@@ -51,12 +51,16 @@ func ExampleQuota() {
 	defer quota.Close()
 	r := retry.NewStandard(func(o *retry.StandardOptions) { o.RateLimiter = quota })
 
-	_, err := retry.Do(context.Background(), r, func(context.Context) (int, error) {
-		return 0, errors.New("connection reset by peer")
+	err := retry.Run(context.Background(), r, func(ctx context.Context) error {
+		fmt.Printf("attempt %d: the fleet has %d tokens\n", retry.Attempt(ctx), quota.Remaining())
+		if retry.Attempt(ctx) == 1 {
+			return errors.New("connection reset by peer")
+		}
+		return nil
 	})
 	fmt.Println(err)
-	fmt.Println(quota.Remaining(), "tokens left for the fleet")
 	// Output:
-	// connection reset by peer; gave up after 3 attempts
-	// 472 tokens left for the fleet
+	// attempt 1: the fleet has 500 tokens
+	// attempt 2: the fleet has 486 tokens
+	// <nil>
 }

@@ -25,7 +25,7 @@ type dialer = func(ctx context.Context, network, addr string) (net.Conn, error)
 // fakeClient returns a client for one server, or for a cluster if there are more. Its pool is
 // never exhausted, since go-redis would then use timers that the whole process shares.
 func fakeClient(t *testing.T, dial dialer, addrs ...string) redis.UniversalClient {
-	return closing(t, redis.NewUniversalClient(&redis.UniversalOptions{Addrs: addrs, Dialer: dial, PoolSize: 100}))
+	return closing(t, redis.NewUniversalClient(&redis.UniversalOptions{Addrs: addrs, Dialer: dial, PoolSize: 1000}))
 }
 
 func connectFake(addrs ...string) storecheck.ConnectFake {

@@ -121,14 +121,14 @@ func launch(addr, mode string, status, processes int) (int64, error) {
 
 // work is the life of one process.
 func work(client *redis.Client, mode, key, url string) error {
-	var options retryhttp.Options
+	// Holding would have each process wait for the outage to end, and this one never does.
+	retryOptions := []func(*retry.StandardOptions){func(o *retry.StandardOptions) { o.MaxHold = 0 }}
+	options := retryhttp.Options{Retryer: func(string) *retry.Standard { return retry.NewStandard(retryOptions...) }}
 	switch mode {
 	case "quota":
 		quota := redisstore.NewQuota(client, key)
 		defer quota.Close()
-		options.Retryer = func(string) *retry.Standard {
-			return retry.NewStandard(func(o *retry.StandardOptions) { o.RateLimiter = quota })
-		}
+		retryOptions = append(retryOptions, func(o *retry.StandardOptions) { o.RateLimiter = quota })
 	case "window":
 		limiter, err := window.New(redisstore.New(client), windowLimit, time.Hour)
 		if err != nil {
