@@ -87,13 +87,12 @@ func (t *traits) afterProgress(class Class) Class {
 
 // class gives the class of err, whose traits t holds. The first rule that applies decides.
 func (t *traits) class(err error) Class {
-	defer func() { _ = recover() }() // an error whose methods panic is Fatal
 	switch {
 	case t.stop != nil:
 		return Fatal
 	case t.mark != nil && t.mark.class.Retryable():
 		return t.mark.class
-	case t.mark != nil, err == nil, t.gaveUp, t.visited == maxVisits, t.canceled != nil && t.canceled.CanceledError():
+	case t.mark != nil, err == nil, t.gaveUp, t.visited == maxVisits, t.canceled != nil && ask(t.canceled.CanceledError):
 		return Fatal
 	case t.database.known && !t.retryable.said:
 		return t.database.class
@@ -126,7 +125,7 @@ func (t *traits) serviceClass() Class {
 		class = Fatal
 	}
 	if t.code != nil {
-		class = max(class, classOfCode(t.code.ErrorCode()))
+		class = max(class, classOfCode(ask(t.code.ErrorCode)))
 	}
 	return class
 }

@@ -7,11 +7,11 @@ import (
 
 // ofDriver judges err, whose type has shape s, if it is from a database driver that is known here.
 func ofDriver(err error, s *shape) verdict {
-	if e, ok := err.(interface{ SQLState() string }); ok && e.SQLState() != "" { // pgx, lib/pq
+	if e, ok := err.(interface{ SQLState() string }); ok && ask(e.SQLState) != "" { // pgx, lib/pq
 		return ofSQLState(e.SQLState())
 	}
 	if _, ok := err.(interface{ RedisError() }); ok { // go-redis
-		return ofRedis(err.Error())
+		return ofRedis(ask(err.Error))
 	}
 	switch t := reflect.TypeOf(err); s.name {
 	case "github.com/go-sql-driver/mysql.MySQLError":
@@ -21,12 +21,14 @@ func ofDriver(err error, s *shape) verdict {
 		code, extended := findField(t, isInt, "Code"), findField(t, isInt, "ExtendedCode")
 		return ofSQLite(max(intOf(code, err), intOf(extended, err)))
 	case "github.com/uptrace/bun/driver/pgdriver.Error":
-		if e, ok := err.(interface{ Field(byte) string }); ok && e.Field('C') != "" {
-			return ofSQLState(e.Field('C'))
+		if e, ok := err.(interface{ Field(byte) string }); ok {
+			if state := ask(func() string { return e.Field('C') }); state != "" {
+				return ofSQLState(state)
+			}
 		}
 	case "modernc.org/sqlite.Error":
 		if e, ok := err.(interface{ Code() int }); ok {
-			return ofSQLite(e.Code())
+			return ofSQLite(ask(e.Code))
 		}
 	}
 	return verdict{}

@@ -83,11 +83,11 @@ type reply struct {
 func replyIn(err error, s *shape) (r reply) {
 	switch e := err.(type) {
 	case statusError:
-		r.status, r.declared = e.HTTPStatusCode(), true
+		r.status, r.declared = ask(e.HTTPStatusCode), true
 	case interface{ StatusCode() int }:
-		r.status = e.StatusCode()
+		r.status = ask(e.StatusCode)
 	case interface{ HTTPCode() int }:
-		r.status = e.HTTPCode()
+		r.status = ask(e.HTTPCode)
 	default:
 		r.status = intOf(s.status, err)
 	}

@@ -75,8 +75,7 @@ func (Stop) stopped() {}
 
 // IsTimeout reports whether the first error in err's tree with a method Timeout says true.
 func IsTimeout(err error) bool {
-	defer func() { _ = recover() }() // a nil pointer is no timeout
 	var t traits
 	t.collect(err, covered{}) // which, unlike errors.As, gets out of a cycle
-	return t.visited < maxVisits && t.timeout != nil && t.timeout.Timeout()
+	return t.visited < maxVisits && t.timeout != nil && ask(t.timeout.Timeout)
 }

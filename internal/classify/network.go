@@ -76,11 +76,11 @@ func (n *network) notePlain(err error, onConnection bool) {
 // faultByType reports whether the types and methods in the tree show a fault that may pass.
 func (t *traits) faultByType() bool {
 	switch {
-	case t.network.broke, t.dns != nil && t.dns.Temporary(), t.connection != nil && t.connection.ConnectionError():
+	case t.network.broke, t.dns != nil && t.dns.Temporary(), t.connection != nil && ask(t.connection.ConnectionError):
 		return true
 	case t.url == nil && t.op == nil:
-		return t.temporary != nil && t.temporary.Temporary() || t.timeout != nil && t.timeout.Timeout()
-	case t.url == nil && (strings.EqualFold(t.op.Op, "dial") || t.op.Temporary()):
+		return t.temporary != nil && ask(t.temporary.Temporary) || t.timeout != nil && ask(t.timeout.Timeout)
+	case t.url == nil && (strings.EqualFold(t.op.Op, "dial") || ask(t.op.Temporary)):
 		return true
 	}
 	// The two wrappers have Timeout and Temporary methods, which must not hide their cause's.
@@ -108,9 +108,9 @@ func (t *traits) faultByText(err error) bool {
 	if t.status/100 == 4 || t.rpc.answer == BlamesRequest {
 		return false
 	}
-	broke := saysBroken(err.Error())
+	broke := saysBroken(ask(err.Error))
 	if cause := t.cause(); cause != nil && !broke {
-		text := cause.Error() // which a wrapper may have left out of its own
+		text := ask(cause.Error) // which a wrapper may have left out of its own
 		broke = saysBroken(text) || t.url != nil && (strings.Contains(text, "connection refused") || isProxyFault(text))
 	}
 	return broke

@@ -23,13 +23,23 @@ func rpcCodeOf(t reflect.Type) func(error) string {
 	return func(err error) string {
 		holder := reflect.ValueOf(err)
 		if hasStatus {
-			if holder = status.Func.Call([]reflect.Value{holder})[0]; holder.IsNil() {
+			holder = get(status, holder)
+			if !holder.IsValid() || holder.IsNil() {
 				return ""
 			}
 		}
-		name, _ := reflect.TypeAssert[fmt.Stringer](code.Func.Call([]reflect.Value{holder})[0])
-		return name.String()
+		if result := get(code, holder); result.IsValid() {
+			if name, ok := reflect.TypeAssert[fmt.Stringer](result); ok {
+				return ask(name.String)
+			}
+		}
+		return ""
 	}
+}
+
+// get calls a getter on receiver. It returns the zero Value if the getter panics.
+func get(getter reflect.Method, receiver reflect.Value) reflect.Value {
+	return ask(func() reflect.Value { return getter.Func.Call([]reflect.Value{receiver})[0] })
 }
 
 // isGetter reports whether m takes only its receiver, and returns one value.
@@ -43,7 +53,7 @@ func (t *traits) noteRPC(err error, s *shape, above covered) {
 	if e, ok := err.(interface{ Meta() http.Header }); ok && s.meta.in(err).IsValid() {
 		var r reply
 		if !s.meta.in(err).IsNil() { // or Meta would write to an error that another goroutine may be reading
-			r.header = e.Meta()
+			r.header = ask(e.Meta)
 		}
 		t.noteHeaders(r, t.rpc.class, above)
 	}

@@ -70,9 +70,16 @@ type covered struct{ byMark, byStop, byProgress, byHint, byConnection bool }
 // maxVisits ends the walk of a tree that has a cycle.
 const maxVisits = 100_000
 
-// read fills t from err. A method that panics, as those of a nil pointer do, ends the walk.
-func (t *traits) read(err error) {
+// ask calls a method of an error, and returns the zero T if the method panics. Many do so on a nil
+// pointer or an empty struct, as a test may make one. Such an error should reach the caller like any
+// other that is not known. Only others' code runs under this recover, so it hides no bug of ours.
+func ask[T any](method func() T) (result T) {
 	defer func() { _ = recover() }()
+	return method()
+}
+
+// read fills t from err.
+func (t *traits) read(err error) {
 	t.collect(err, covered{})
 }
 
@@ -97,9 +104,9 @@ func (t *traits) collect(err error, above covered) {
 		}
 		switch e := err.(type) {
 		case interface{ Unwrap() error }:
-			err = e.Unwrap()
+			err = ask(e.Unwrap)
 		case interface{ Unwrap() []error }:
-			for _, inner := range e.Unwrap() {
+			for _, inner := range ask(e.Unwrap) {
 				t.collect(inner, above)
 			}
 			return
@@ -112,6 +119,9 @@ func (t *traits) collect(err error, above covered) {
 // noteType notes an error that is known by its concrete type. Each of these types has one of the
 // methods that noteAdvice reads, so collect skips other errors.
 func (t *traits) noteType(err error, above covered) covered {
+	if v := reflect.ValueOf(err); v.Kind() == reflect.Pointer && v.IsNil() {
+		return above // it has no fields to read
+	}
 	switch e := err.(type) {
 	case *marked:
 		if !above.byMark && t.mark == nil {
@@ -142,7 +152,7 @@ func (t *traits) noteType(err error, above covered) covered {
 // noteAdvice notes what err says about retrying it.
 func (t *traits) noteAdvice(err error, above covered) covered {
 	if e, ok := err.(retryableError); ok && !t.retryable.said {
-		t.retryable = retryability{said: true, yes: e.RetryableError()}
+		t.retryable = retryability{said: true, yes: ask(e.RetryableError)}
 	}
 	if e, ok := err.(canceledError); ok && t.canceled == nil {
 		t.canceled = e
@@ -156,11 +166,11 @@ func (t *traits) noteAdvice(err error, above covered) covered {
 	if e, ok := err.(timeoutError); ok && t.timeout == nil {
 		t.timeout = e
 	}
-	if e, ok := err.(refusedError); ok && e.RetryRefused() {
+	if e, ok := err.(refusedError); ok && ask(e.RetryRefused) {
 		t.refused = true
 	}
 	if e, ok := err.(hintedError); ok && !above.byHint {
-		t.hint, above.byHint = max(t.hint, e.RetryAfter()), true
+		t.hint, above.byHint = max(t.hint, ask(e.RetryAfter)), true
 	}
 	return above
 }
@@ -177,7 +187,7 @@ func (t *traits) noteAnswer(err error, above covered) {
 			t.api = api
 		}
 		if e, ok := err.(statusError); ok && t.status == 0 {
-			t.status = e.HTTPStatusCode()
+			t.status = ask(e.HTTPStatusCode)
 			t.statusClass = OfStatus(t.status)
 		}
 		return
@@ -199,7 +209,7 @@ func (t *traits) notePlain(err error, above covered) {
 	case interface{ As(any) bool }:
 		// Multi-error packages show a member only this way.
 		var hidden error
-		if e.As(&hidden) && reflect.TypeOf(hidden) != reflect.TypeOf(err) {
+		if ask(func() bool { return e.As(&hidden) }) && reflect.TypeOf(hidden) != reflect.TypeOf(err) {
 			t.collect(hidden, above)
 		}
 	default:
