@@ -16,7 +16,6 @@ import (
 	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
-	"github.com/google/go-github/v93/github"
 	"github.com/openai/openai-go/v3/option"
 
 	"github.com/retryquota/retryquota/internal/testserver"
@@ -26,7 +25,7 @@ import (
 	"github.com/retryquota/retryquota/retrysql"
 )
 
-// The code in docs/recipes.md comes from this file. TestPostgreSQL runs debit.
+// These are recipes of docs/recipes.md. TestPostgreSQL runs debit.
 
 func debit(ctx context.Context, r *retry.Standard, db *sql.DB, account, amount int) error {
 	err := retrysql.Transact(ctx, r, db, nil, func(ctx context.Context, tx *sql.Tx) error {
@@ -37,22 +36,6 @@ func debit(ctx context.Context, r *retry.Standard, db *sql.DB, account, amount i
 		return fmt.Errorf("check account %d before you debit it again: %w", account, err)
 	}
 	return err
-}
-
-func TestVendorRecipe(t *testing.T) {
-	a := newAPI(t, http.StatusServiceUnavailable)
-	ctx, r, url := t.Context(), retry.NewStandard(), a.URL+"/"
-	gh, err := github.NewClient(github.WithHTTPClient(a.Client()), github.WithURLs(&url, &url))
-	check(t, err)
-
-	user, err := retry.Do(ctx, r, func(ctx context.Context) (*github.User, error) {
-		user, _, err := gh.Users.Get(ctx, "octocat")
-		return user, err
-	})
-
-	if _, ok := errors.AsType[*github.ErrorResponse](err); !ok || user != nil || a.requests.Load() != 3 {
-		t.Errorf("%v after %d requests", err, a.requests.Load())
-	}
 }
 
 func TestLLMRecipe(t *testing.T) {

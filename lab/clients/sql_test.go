@@ -33,9 +33,12 @@ import (
 // An execFunc runs a statement in a transaction.
 type execFunc func(query string) error
 
+// A transactFunc runs a function in a transaction, through retrysql.
+type transactFunc func(context.Context, *retry.Standard, func(execFunc) error) error
+
 // A pool is one driver's way to a database.
 type pool struct {
-	transact func(context.Context, *retry.Standard, func(execFunc) error) error
+	transact transactFunc
 	inUse    func() int
 	close    func()
 }
@@ -57,6 +60,10 @@ func openPool(t *testing.T, driver, dsn string) pool {
 				return fn(func(query string) error { _, err := tx.Exec(ctx, query); return err })
 			})
 		}, func() int { return int(p.Stat().AcquiredConns()) }, p.Close}
+	}
+	if orm, ok := orms[driver]; ok {
+		db := open(t, "pgx", dsn)
+		return pool{orm(t, db), func() int { return db.Stats().InUse }, func() { _ = db.Close() }}
 	}
 	db := open(t, driver, dsn)
 	return pool{func(ctx context.Context, r *retry.Standard, fn func(execFunc) error) error {
@@ -127,6 +134,14 @@ func TestPostgreSQL(t *testing.T) {
 		testLockNotAvailable(t, d, "pg")
 		testIdleTransaction(t, d, "pg")
 	})
+	for orm := range orms {
+		t.Run(orm, func(t *testing.T) {
+			testFaults(t, d, orm, cutBefore, cutAfter)
+			testDeadlock(t, d, orm)
+			testPanic(t, d, orm)
+		})
+	}
+	t.Run("a busy row", func(t *testing.T) { testBusyRow(t, d) })
 	t.Run("the recipe", func(t *testing.T) { testDatabaseRecipe(t, d) })
 }
 
