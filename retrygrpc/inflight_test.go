@@ -2,10 +2,12 @@ package retrygrpc_test
 
 import (
 	"context"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 
 	"github.com/retryquota/retryquota/retry"
@@ -62,6 +64,61 @@ func TestOpenStreamHoldsNoSlot(t *testing.T) {
 					wantOneSlot(t, c, s)
 				})
 			}
+		})
+	}
+}
+
+// If a failed attempt freed its slot, every waiting call would run into the same fault.
+func TestAFailedAttemptKeepsItsCallsSlot(t *testing.T) {
+	for name, call := range map[string]caller{
+		"unary":         client.unary,
+		"server stream": client.serverStream,
+		"two-way stream": func(c client, ctx context.Context, _ ...grpc.CallOption) error {
+			_, err := c.FullDuplexCall(ctx)
+			return err
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				// An interceptor beneath notes whose each attempt is, and fails the first two.
+				type callerKey struct{}
+				var order string
+				fails := func(ctx context.Context) bool {
+					order += ctx.Value(callerKey{}).(string)
+					return len(order) <= 2
+				}
+				opts := retrygrpc.DialOptions(retry.NewStandard(oneInFlight, func(o *retry.StandardOptions) {
+					o.Backoff = retry.BackoffFunc(func(int, error) (time.Duration, error) { return time.Second, nil })
+				}), func(o *retrygrpc.Options) { o.Idempotent = func(string) bool { return true } })
+				opts = append(opts,
+					grpc.WithChainUnaryInterceptor(func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoker grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+						if fails(ctx) {
+							return errUnavailable
+						}
+						return invoker(ctx, method, req, reply, cc, opts...)
+					}),
+					grpc.WithChainStreamInterceptor(func(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, streamer grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+						if fails(ctx) {
+							return nil, errUnavailable
+						}
+						return streamer(ctx, desc, cc, method, opts...)
+					}))
+				c := inMemory(t, failing(nil), opts...)
+
+				var wg sync.WaitGroup
+				for _, name := range []string{"a", "b"} {
+					wg.Go(func() {
+						if err := call(c, context.WithValue(t.Context(), callerKey{}, name)); err != nil {
+							t.Error(err)
+						}
+					})
+					synctest.Wait() // for the first call to be in its backoff
+				}
+				wg.Wait()
+				if order != "aaab" {
+					t.Errorf("the attempts were those of %q, want aaab", order)
+				}
+			})
 		})
 	}
 }

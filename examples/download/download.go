@@ -20,6 +20,11 @@ var (
 	errCannotResume = retry.Mark(errors.New("the server did not send the rest of the same file"), retry.Transient)
 )
 
+// patient sets the options of a retryer that keeps trying for 15 s after the last byte.
+func patient(o *retry.StandardOptions) {
+	o.MaxAttempts, o.BaseDelay, o.MaxHold = 5, time.Second, 15*time.Second
+}
+
 // A download fetches one URL into a file, over as many attempts as that takes.
 type download struct {
 	client *http.Client // a plain one: retryhttp's work would end at the headers

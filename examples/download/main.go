@@ -40,7 +40,7 @@ func run() error {
 	}()
 
 	d := &download{client: server.Client(), url: server.URL, file: file, stall: time.Second}
-	r := retry.NewStandard(func(o *retry.StandardOptions) {
+	r := retry.NewStandard(patient, func(o *retry.StandardOptions) {
 		o.Observe = func(_ context.Context, e retry.Event) {
 			if e.Outcome == retry.Retrying {
 				fmt.Printf("%d bytes of %s: %v\n", d.size, d.etag, e.Err)

@@ -54,14 +54,14 @@ func newSite(t *testing.T, h http.Handler) *site {
 	return s
 }
 
-// fetchFile downloads url with the default options, and returns what the file then holds.
+// fetchFile downloads url, and returns what the file then holds.
 func fetchFile(t *testing.T, client *http.Client, url string, stall time.Duration) ([]byte, error) {
 	file, err := os.Create(filepath.Join(t.TempDir(), "file"))
 	if err != nil {
 		t.Fatal(err)
 	}
 	d := &download{client: client, url: url, file: file, stall: stall}
-	err = d.run(t.Context(), retry.NewStandard())
+	err = d.run(t.Context(), retry.NewStandard(patient))
 	got, readErr := os.ReadFile(file.Name())
 	return got, errors.Join(err, readErr, file.Close())
 }
@@ -148,7 +148,7 @@ func TestARestart(t *testing.T) {
 		var s *site
 		crashing := rewriting(cutAfter(4000, v), func(http.Header) {
 			s.down.Store(true)
-			time.AfterFunc(1500*time.Millisecond, func() { s.down.Store(false) })
+			time.AfterFunc(14*time.Second, func() { s.down.Store(false) })
 		})
 		s = newSite(t, inTurn(crashing, cutAfter(6000, v)))
 		if got, err := s.fetchFile(t); err != nil || !bytes.Equal(got, v.content) {
@@ -165,8 +165,8 @@ func TestAHopelessDownloadEnds(t *testing.T) {
 		requests int64
 	}{
 		{"no such file", answering(404), 1},
-		{"always cut at the same place", ignoring("Range", cutAfter(4000, v)), 3},
-		{"never a byte", stallAfter(0, v), 3},
+		{"always cut at the same place", ignoring("Range", cutAfter(4000, v)), 5},
+		{"never a byte", stallAfter(0, v), 5},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			s := newSite(t, tt.server)
@@ -178,6 +178,7 @@ func TestAHopelessDownloadEnds(t *testing.T) {
 }
 
 func TestOverHTTP2(t *testing.T) {
+	t.Parallel()
 	v := newVersion(`"v"`, 100_000)
 	server := httptest.NewUnstartedServer(inTurn(cutAfter(30_000, v), stallAfter(30_000, v), v))
 	server.EnableHTTP2 = true

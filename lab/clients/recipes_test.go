@@ -168,7 +168,7 @@ func TestClassifyRecipe(t *testing.T) {
 			switch {
 			case errors.Is(err, memcache.ErrCASConflict):
 				return retry.Conflict
-			case errors.Is(err, io.EOF): // this client's word for a closed connection
+			case errors.Is(err, io.EOF): // a closed connection, in go-redis too
 				return retry.Transient
 			}
 			return retry.Classify(err)
