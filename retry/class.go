@@ -12,15 +12,15 @@ type Class int
 
 const (
 	// Fatal errors are not retried.
-	Fatal Class = iota
+	Fatal Class = Class(classify.Fatal)
 	// Transient errors are faults that may pass, such as a 503 or a lost connection.
-	Transient
+	Transient Class = Class(classify.Transient)
 	// Throttle errors ask the client to slow down. Their retries cost less and
 	// wait longer.
-	Throttle
+	Throttle Class = Class(classify.Throttle)
 	// Conflict errors say that another caller got there first, as when a transaction
 	// cannot be serialized. The dependency is healthy, so their retries are free.
-	Conflict
+	Conflict Class = Class(classify.Conflict)
 )
 
 // String returns "fatal", "transient", "throttle" or "conflict".

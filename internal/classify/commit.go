@@ -20,13 +20,17 @@ func Unrecognized(err error) bool {
 	var t traits
 	t.read(err)
 	switch {
-	case t.class(err) != Fatal, t.mark != nil, t.stop != nil, t.gaveUp, t.visited == maxVisits:
+	case t.class(err) != Fatal:
 		return false
-	case t.status != 0, t.rpc.known, t.database.known && !t.database.unlisted:
+	case t.classIsFixed(), t.gaveUp, t.hasCycle(): // Fatal by a rule, and not for want of one
 		return false
-	case t.op != nil, t.url != nil, t.network.hopeless:
+	case t.status != 0, t.rpc.known: // a service's answer
 		return false
-	case t.faultByType(), t.faultByText(err): // which a database's code hides from the class
+	case t.database.known && !t.database.unlisted:
+		return false
+	case t.op != nil, t.url != nil, t.network.permanent: // a network fault that will not pass
+		return false
+	case t.faultByType(), t.faultByText(err): // one that may pass, beside an unlisted code that decided the class
 		return false
 	}
 	return !errors.Is(err, io.EOF) && !errors.Is(err, context.Canceled)

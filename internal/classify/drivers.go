@@ -5,10 +5,11 @@ import (
 	"strings"
 )
 
-// ofDriver judges err, whose type has shape s, if it is from a database driver that is known here.
+// ofDriver judges err, whose type has shape s. The verdict is the zero one unless err is from a
+// database driver that is known here.
 func ofDriver(err error, s *shape) verdict {
 	if e, ok := err.(interface{ SQLState() string }); ok && ask(e.SQLState) != "" { // pgx, lib/pq
-		return ofSQLState(e.SQLState())
+		return ofSQLState(ask(e.SQLState))
 	}
 	if _, ok := err.(interface{ RedisError() }); ok { // go-redis
 		return ofRedis(ask(err.Error))
@@ -42,27 +43,28 @@ func ofSQLState(state string) verdict {
 	case "25P03": // the session was idle in a transaction for too long
 		return rolledBack
 	case "53300", "57P01", "57P02", "57P03", "57P05": // too many connections; shutting down, crashed, starting up, idle too long
-		return passing
+		return transientFault
 	case "40003": // the server does not know whether the statement completed
 		return serverFault
 	case "57014": // canceled, which is how lib/pq reports an ended context
-		return unanswered
+		return contextEnded
 	}
 	switch state[:min(2, len(state))] {
 	case "08": // the connection failed
-		return passing
+		return transientFault
 	case "53", "57", "58", "XX": // the server's resources, operator, system and internals
 		return serverFault
 	}
 	return badRequest
 }
 
+// ofMySQL goes by the error's number, and then by the class of its SQLSTATE.
 func ofMySQL(number uint16, state [5]byte) verdict {
 	switch number {
 	case 1020, 1205, 1213: // a row has changed since it was read, a wait for a lock timed out, a deadlock
 		return conflict
 	case 1040, 1053, 1927: // too many connections, shutting down, the connection was killed
-		return passing
+		return transientFault
 	case 1180, 2006, 2013: // a commit failed midway; a proxy has lost its server, before or during a query
 		return serverFault
 	}
@@ -72,7 +74,7 @@ func ofMySQL(number uint16, state [5]byte) verdict {
 	case "21", "22", "23", "42": // a count of rows or columns, the data, a constraint, the statement
 		return badRequest
 	}
-	return unlisted // most of the rest share one SQLSTATE, which says nothing
+	return unlisted // most other numbers have the SQLSTATE HY000, which says nothing
 }
 
 // ofSQLite takes an extended result code, whose low byte is the primary one.
@@ -84,7 +86,7 @@ func ofSQLite(code int) verdict {
 	case primary == generic, primary == constraint:
 		return badRequest
 	case primary == interrupted: // by an ended context
-		return unanswered
+		return contextEnded
 	}
 	return serverFault
 }
@@ -93,15 +95,15 @@ func ofSQLite(code int) verdict {
 func ofRedis(text string) verdict {
 	switch code, _, _ := strings.Cut(text, " "); code {
 	case "LOADING", "READONLY", "MASTERDOWN", "CLUSTERDOWN", "TRYAGAIN", "NOREPLICAS", "UNBLOCKED", "BUSY":
-		return passing
-	case "EXECABORT": // nothing ran; in a transaction, go-redis gives this in place of the above
-		return passing
+		return transientFault
+	case "EXECABORT": // nothing ran; in a transaction, go-redis returns this in place of the codes above
+		return transientFault
 	case "OOM", "MISCONF":
 		return serverFault
 	}
 	switch {
 	case strings.HasPrefix(text, "ERR max number of clients"):
-		return passing
+		return transientFault
 	case text == "redis: transaction failed": // a key changed under WATCH
 		return conflict
 	}

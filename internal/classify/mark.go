@@ -19,10 +19,10 @@ func After(err error, d time.Duration) error {
 	t.read(err)
 	m := &marked{err: &hinted{err: err, hint: max(d, 0)}, class: t.afterProgress(t.class(err))}
 	if m.class == Fatal {
-		m.class, m.guessed = Throttle, true
+		m.class, m.serverMayHaveActed = Throttle, true
 	}
 	if t.rpc.class == Conflict && t.mark == nil { // an aborted call may have done part of its work
-		m.guessed = true
+		m.serverMayHaveActed = true
 	}
 	return m
 }
@@ -35,6 +35,7 @@ func Progress(err error) error {
 	return &progressed{err}
 }
 
+// A progressed is the error of an attempt that did part of the work.
 type progressed struct{ err error }
 
 func (p *progressed) Error() string { return p.err.Error() }
@@ -43,10 +44,14 @@ func (p *progressed) Unwrap() error { return p.err }
 // Timeout keeps Progress from hiding a timeout from *url.Error, which does not unwrap.
 func (p *progressed) Timeout() bool { return IsTimeout(p.err) }
 
+// A marked is an error whose class is fixed.
 type marked struct {
-	err     error
-	class   Class
-	guessed bool // After chose the class, and the error does not show that the server did nothing
+	err   error
+	class Class
+
+	// serverMayHaveActed is set if After chose a class that usually means that the server did
+	// nothing, for an error that does not show this. A request that is not idempotent is then not repeated.
+	serverMayHaveActed bool
 }
 
 func (m *marked) Error() string { return m.err.Error() }
@@ -58,6 +63,7 @@ func (m *marked) RetryableError() bool { return m.class.Retryable() }
 // Timeout keeps the mark from hiding a timeout from *url.Error, which does not unwrap.
 func (m *marked) Timeout() bool { return IsTimeout(m.err) }
 
+// A hinted is an error with the wait that the server asked for.
 type hinted struct {
 	err  error
 	hint time.Duration
@@ -67,15 +73,8 @@ func (h *hinted) Error() string             { return h.err.Error() }
 func (h *hinted) Unwrap() error             { return h.err }
 func (h *hinted) RetryAfter() time.Duration { return h.hint }
 
-// Stop is embedded in retry.Error, which this package cannot import, so that the walk knows an
-// inner loop's stop.
+// Stop is embedded in retry.Error, the error of a loop that has given up. This package cannot import
+// that type, so it knows it by Stop's method.
 type Stop struct{}
 
 func (Stop) stopped() {}
-
-// IsTimeout reports whether the first error in err's tree with a method Timeout says true.
-func IsTimeout(err error) bool {
-	var t traits
-	t.collect(err, covered{}) // which, unlike errors.As, gets out of a cycle
-	return t.visited < maxVisits && t.timeout != nil && ask(t.timeout.Timeout)
-}

@@ -72,7 +72,7 @@ func (c *cycle) Unwrap() []error { return c.next }
 func (p *panics) Error() string { return p.next.Error() }
 func (p *panics) Unwrap() error { return p.next }
 
-func response(status int, header ...string) byResponse {
+func withResponse(status int, header ...string) byResponse {
 	resp := &http.Response{StatusCode: status, Header: http.Header{}}
 	for i := 0; i < len(header); i += 2 {
 		resp.Header.Set(header[i], header[i+1])
@@ -97,22 +97,22 @@ func TestShapes(t *testing.T) {
 		{"a method", byMethod{status: 503}, Facts{Status: 503, Class: Transient, Answer: BlamesServer, Headerless: true}},
 		{"a field, wrapped", fmt.Errorf("a: %w", &byField{StatusCode: 429}), Facts{Status: 429, Class: Throttle, Rejected: true, Answer: BlamesServer, Headerless: true}},
 		{"a promoted field", byEmbedded{&byField{StatusCode: 404}}, Facts{Status: 404, Answer: BlamesRequest, Headerless: true}},
-		{"a wait", response(503, "Retry-After", "7"), Facts{Status: 503, Class: Transient, Hint: 7 * time.Second, Answer: BlamesServer}},
-		{"the longer of two waits", errors.Join(response(503, "Retry-After", "1"), response(503, "Retry-After", "7")),
+		{"a wait", withResponse(503, "Retry-After", "7"), Facts{Status: 503, Class: Transient, Hint: 7 * time.Second, Answer: BlamesServer}},
+		{"the longer of two waits", errors.Join(withResponse(503, "Retry-After", "1"), withResponse(503, "Retry-After", "7")),
 			Facts{Status: 503, Class: Transient, Hint: 7 * time.Second, Answer: BlamesServer}},
-		{"a wait beneath After", After(response(503, "Retry-After", "7"), time.Second),
+		{"a wait beneath After", After(withResponse(503, "Retry-After", "7"), time.Second),
 			Facts{Status: 503, Class: Transient, Hint: time.Second, Marked: true, Answer: BlamesServer}},
-		{"a 403 with a wait", response(403, "Retry-After", "7"), Facts{Status: 403, Class: Throttle, Hint: 7 * time.Second, Rejected: true, Answer: BlamesRequest}},
-		{"told to retry", response(409, "X-Should-Retry", "true"), Facts{Status: 409, Class: Transient, Answer: BlamesRequest}},
-		{"told not to", response(503, "X-Should-Retry", "false"), Facts{Status: 503, GaveUp: true, Answer: BlamesServer}},
-		{"a 400 is no give-up", response(400, "X-Should-Retry", "false"), Facts{Status: 400, Answer: BlamesRequest}},
-		{"a token endpoint's 429 is not the dependency's", inRequest(response(429)), Facts{Class: Transient, Headerless: true}},
-		{"nor is its 400", inRequest(response(400)), Facts{Headerless: true}},
+		{"a 403 with a wait", withResponse(403, "Retry-After", "7"), Facts{Status: 403, Class: Throttle, Hint: 7 * time.Second, Rejected: true, Answer: BlamesRequest}},
+		{"told to retry", withResponse(409, "X-Should-Retry", "true"), Facts{Status: 409, Class: Transient, Answer: BlamesRequest}},
+		{"told not to", withResponse(503, "X-Should-Retry", "false"), Facts{Status: 503, GaveUp: true, Answer: BlamesServer}},
+		{"a 400 is no give-up", withResponse(400, "X-Should-Retry", "false"), Facts{Status: 400, Answer: BlamesRequest}},
+		{"a token endpoint's 429 is not the dependency's", inRequest(withResponse(429)), Facts{Class: Transient, Headerless: true}},
+		{"nor is its 400", inRequest(withResponse(400)), Facts{Headerless: true}},
 
-		{"a success is no answer", response(200), Facts{}},
+		{"a success is no answer", withResponse(200), Facts{}},
 		{"a number that is no status", byField{StatusCode: 5030}, Facts{}},
 		{"an exit code", exitCode{Code: 503, ExitCode: 503}, Facts{}},
-		{"unexported fields", unexported{statusCode: 503, response: response(503).Resp}, Facts{}},
+		{"unexported fields", unexported{statusCode: 503, response: withResponse(503).Resp}, Facts{}},
 		{"fields of the wrong type", wrongTypes{StatusCode: "503", Code: 503, ErrStatus: 503}, Facts{}},
 		{"methods of the wrong type", wrongMethods{}, Facts{}},
 		{"a nil response", byResponse{}, Facts{}},
@@ -131,8 +131,14 @@ func TestShapes(t *testing.T) {
 		{"a cycle", plainLoop, Facts{}},
 		{"a cycle through a wrapper of ours", loop, Facts{}},
 	} {
-		if got := Examine(tt.err, nil); got != tt.want || Of(tt.err) != tt.want.Class || IsTimeout(tt.err) {
+		if got := Examine(tt.err, nil); got != tt.want {
 			t.Errorf("%s: got %+v, want %+v", tt.reason, got, tt.want)
+		}
+		if got := Of(tt.err); got != tt.want.Class {
+			t.Errorf("%s: Of returned %v, want %v", tt.reason, got, tt.want.Class)
+		}
+		if IsTimeout(tt.err) {
+			t.Errorf("%s: taken for a timeout", tt.reason)
 		}
 	}
 }
@@ -141,7 +147,7 @@ func TestEveryShapeHasTheSameStatuses(t *testing.T) {
 	var ours, sdks []int
 	for status := range 1000 {
 		want := OfStatus(status)
-		for _, err := range []error{byMethod{status: status}, byAWSMethod{status: status}, byField{StatusCode: status}, response(status)} {
+		for _, err := range []error{byMethod{status: status}, byAWSMethod{status: status}, byField{StatusCode: status}, withResponse(status)} {
 			if got := Of(err); got != want {
 				t.Errorf("%d in a %T is %v, want %v", status, err, got, want)
 			}
@@ -159,7 +165,7 @@ func TestEveryShapeHasTheSameStatuses(t *testing.T) {
 }
 
 func TestAFieldIsReadWithoutAllocating(t *testing.T) {
-	for _, err := range []error{&byField{StatusCode: 503}, response(503, "Retry-After", "7"), byField{StatusCode: 404}} {
+	for _, err := range []error{&byField{StatusCode: 503}, withResponse(503, "Retry-After", "7"), byField{StatusCode: 404}} {
 		if n := testing.AllocsPerRun(10, func() { Of(err) }); n > 0 {
 			t.Errorf("%T: %v allocations", err, n)
 		}
@@ -199,8 +205,8 @@ func TestTheNoteOfAStopStaysInTheProcess(t *testing.T) {
 
 func TestSQLStates(t *testing.T) {
 	for state, want := range map[string]verdict{
-		"40001": conflict, "08006": passing, "57P01": passing, "23505": badRequest, "P0001": badRequest, "4": badRequest,
-		"40003": serverFault, "53100": serverFault, "XX000": serverFault, "57014": unanswered,
+		"40001": conflict, "08006": transientFault, "57P01": transientFault, "23505": badRequest, "P0001": badRequest, "4": badRequest,
+		"40003": serverFault, "53100": serverFault, "XX000": serverFault, "57014": contextEnded,
 	} {
 		if got := ofSQLState(state); got != want {
 			t.Errorf("%s: got %+v, want %+v", state, got, want)

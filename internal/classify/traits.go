@@ -1,45 +1,43 @@
 package classify
 
 import (
-	"cmp"
-	"fmt"
-	"io"
 	"net"
 	"net/url"
-	"reflect"
 	"time"
 
 	"github.com/aws/smithy-go"
-	smithyhttp "github.com/aws/smithy-go/transport/http"
-
-	"github.com/retryquota/retryquota"
 )
 
+// These are the methods by which an error can describe itself.
 type (
-	retryableError      interface{ RetryableError() bool }
-	canceledError       interface{ CanceledError() bool }
-	connectionError     interface{ ConnectionError() bool }
-	temporaryError      interface{ Temporary() bool }
-	timeoutError        interface{ Timeout() bool }
-	statusError         interface{ HTTPStatusCode() int }
-	codedError          interface{ ErrorCode() string }
-	hintedError         interface{ RetryAfter() time.Duration }
-	refusedError        interface{ RetryRefused() bool }
-	smithyResponseError interface{ HTTPResponse() *smithyhttp.Response }
-	stopError           interface{ stopped() }
+	retryableError  interface{ RetryableError() bool }
+	canceledError   interface{ CanceledError() bool }
+	connectionError interface{ ConnectionError() bool }
+	temporaryError  interface{ Temporary() bool }
+	timeoutError    interface{ Timeout() bool }
+	statusError     interface{ HTTPStatusCode() int }
+	codedError      interface{ ErrorCode() string }
+	hintedError     interface{ RetryAfter() time.Duration }
+	refusedError    interface{ RetryRefused() bool }
+	stopError       interface{ stopped() }
 )
 
-// traits is all that a retryer wants to know of an error. A field of an error type
-// holds what errors.As would find, but one walk fills them all, without allocating.
+// traits is all that a retryer wants to know of an error's tree. One walk fills in every field,
+// without allocating. A call of errors.As for each would walk the tree many times.
 type traits struct {
-	wantsHint bool // set before the walk; headers are slow to search
+	wantsHint bool // set before the walk; headers are slow to search for a wait
 
-	// Only the outermost mark, stop or hint counts.
-	mark *marked
-	stop error
-	hint time.Duration // the longest, if joined errors have one each
+	// What this library's wrappers say. Only the outermost mark, stop or hint counts.
+	mark     *marked
+	stop     error         // an inner loop's *retry.Error
+	hint     time.Duration // the longest, if joined errors have one each
+	progress bool
 
-	retryable  retryability
+	retryable retryability
+	refused   bool // the server said not to retry
+	gaveUp    bool // a layer beneath has dealt with retries already
+
+	// Each of these is the first error of its type in the tree, as errors.As would find it.
 	canceled   canceledError
 	connection connectionError
 	temporary  temporaryError
@@ -50,171 +48,41 @@ type traits struct {
 	op         *net.OpError
 	url        *url.Error
 
-	status        int   // of HTTP; 0 if there is none
-	statusClass   Class // what the status and its headers call for
+	// The dependency's HTTP response.
+	status      int   // 0 if there is none
+	statusClass Class // what the status, the headers and the client's own fields call for
+	hasResponse bool  // some error was made of a response, perhaps another server's
+	hasHeaders  bool  // and it has kept the headers
+
 	rpc, database verdict
+	network       networkFault
 
-	hasReply, hasHeaders bool // of an HTTP response
-
-	visited                   int
-	network                   network
-	progress, refused, gaveUp bool
+	visited int // how many errors the walk has seen
 }
 
-// retryability is the result of a method RetryableError.
-type retryability struct{ said, yes bool }
+// A retryability is what the first method RetryableError in the tree says.
+type retryability int8
 
-// covered says what wraps the error being visited.
-type covered struct{ byMark, byStop, byProgress, byHint, byConnection bool }
+const (
+	saysNothing retryability = iota // no error has that method
+	saysYes
+	saysNo
+)
 
-// maxVisits ends the walk of a tree that has a cycle.
-const maxVisits = 100_000
+// Each of these calls the first method of its name in the tree, and is false if there is none.
+
+func (t *traits) saysCanceled() bool  { return t.canceled != nil && ask(t.canceled.CanceledError) }
+func (t *traits) saysTemporary() bool { return t.temporary != nil && ask(t.temporary.Temporary) }
+func (t *traits) saysTimeout() bool   { return t.timeout != nil && ask(t.timeout.Timeout) }
+func (t *traits) saysConnectionFailed() bool {
+	return t.connection != nil && ask(t.connection.ConnectionError)
+}
 
 // ask calls a method of an error, and returns the zero T if the method panics. Many do so on a nil
 // pointer or an empty struct, as a test may make one. Such an error should reach the caller like any
-// other that is not known. Only others' code runs under this recover, so it hides no bug of ours.
+// other that is not known. Only the error's own method runs under this recover, so a bug in this
+// package still panics.
 func ask[T any](method func() T) (result T) {
 	defer func() { _ = recover() }()
 	return method()
 }
-
-// read fills t from err.
-func (t *traits) read(err error) {
-	t.collect(err, covered{})
-}
-
-// collect walks err's tree in the order that errors.As does.
-func (t *traits) collect(err error, above covered) {
-	for err != nil && t.visited < maxVisits {
-		t.visited++
-		// One switch rules out many methods for the price of one type assertion.
-		switch err.(type) {
-		case retryableError, canceledError, connectionError, temporaryError, timeoutError, hintedError, refusedError, stopError:
-			above = t.noteType(err, above)
-			above = t.noteAdvice(err, above)
-			t.noteAnswer(err, above)
-		case *smithy.OperationError: // only a wrapper
-		case statusError, codedError:
-			t.noteAnswer(err, above)
-		default:
-			if reflect.TypeOf(err) != wrapErrorType { // so is this
-				t.noteAnswer(err, above)
-				t.notePlain(err, above)
-			}
-		}
-		switch e := err.(type) {
-		case interface{ Unwrap() error }:
-			err = ask(e.Unwrap)
-		case interface{ Unwrap() []error }:
-			for _, inner := range ask(e.Unwrap) {
-				t.collect(inner, above)
-			}
-			return
-		default:
-			return
-		}
-	}
-}
-
-// noteType notes an error that is known by its concrete type. Each of these types has one of the
-// methods that noteAdvice reads, so collect skips other errors.
-func (t *traits) noteType(err error, above covered) covered {
-	if v := reflect.ValueOf(err); v.Kind() == reflect.Pointer && v.IsNil() {
-		return above // it has no fields to read
-	}
-	switch e := err.(type) {
-	case *marked:
-		if !above.byMark && t.mark == nil {
-			t.mark = e
-		}
-		above.byMark = true
-	case stopError:
-		if !above.byMark && !above.byProgress && t.stop == nil {
-			t.stop = err
-		}
-		above.byMark, above.byStop = true, true
-	case *progressed:
-		t.progress, above.byProgress = t.progress || !above.byStop, true
-	case *url.Error:
-		t.url, above.byConnection = cmp.Or(t.url, e), true
-	case *net.OpError:
-		t.op, above.byConnection = cmp.Or(t.op, e), true
-		t.network.noteOp(e)
-	case *net.DNSError:
-		t.dns = cmp.Or(t.dns, e)
-		t.network.hopeless = t.network.hopeless || t.dns.IsNotFound
-	case retryquota.QuotaExceededError:
-		t.gaveUp = true
-	}
-	return above
-}
-
-// noteAdvice notes what err says about retrying it.
-func (t *traits) noteAdvice(err error, above covered) covered {
-	if e, ok := err.(retryableError); ok && !t.retryable.said {
-		t.retryable = retryability{said: true, yes: ask(e.RetryableError)}
-	}
-	if e, ok := err.(canceledError); ok && t.canceled == nil {
-		t.canceled = e
-	}
-	if e, ok := err.(connectionError); ok && t.connection == nil {
-		t.connection = e
-	}
-	if e, ok := err.(temporaryError); ok && t.temporary == nil {
-		t.temporary = e
-	}
-	if e, ok := err.(timeoutError); ok && t.timeout == nil {
-		t.timeout = e
-	}
-	if e, ok := err.(refusedError); ok && ask(e.RetryRefused) {
-		t.refused = true
-	}
-	if e, ok := err.(hintedError); ok && !above.byHint {
-		t.hint, above.byHint = max(t.hint, ask(e.RetryAfter)), true
-	}
-	return above
-}
-
-// noteAnswer notes what err holds of a service's answer.
-func (t *traits) noteAnswer(err error, above covered) {
-	if e, ok := err.(codedError); ok && t.code == nil {
-		t.code = e
-	}
-	api, isAPI := err.(smithy.APIError)
-	if _, isResponse := err.(smithyResponseError); isAPI || isResponse {
-		// The AWS SDK's errors say everything by their methods.
-		if t.api == nil {
-			t.api = api
-		}
-		if e, ok := err.(statusError); ok && t.status == 0 {
-			t.status = ask(e.HTTPStatusCode)
-			t.statusClass = OfStatus(t.status)
-		}
-		return
-	}
-	s := shapeOf(err)
-	t.gaveUp = t.gaveUp || s.isSDKGiveUp()
-	t.noteReply(err, s, above)
-	if !t.rpc.known && s.rpcCode != nil {
-		t.noteRPC(err, s, above)
-	}
-	if !t.database.known {
-		t.database = ofDriver(err, s)
-	}
-}
-
-// notePlain notes an error that has none of the methods that a retryer looks for.
-func (t *traits) notePlain(err error, above covered) {
-	switch e := err.(type) {
-	case interface{ As(any) bool }:
-		// Multi-error packages show a member only this way.
-		var hidden error
-		if ask(func() bool { return e.As(&hidden) }) && reflect.TypeOf(hidden) != reflect.TypeOf(err) {
-			t.collect(hidden, above)
-		}
-	default:
-		t.network.notePlain(err, above.byConnection)
-	}
-}
-
-var wrapErrorType = reflect.TypeOf(fmt.Errorf("%w", io.EOF))

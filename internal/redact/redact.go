@@ -112,20 +112,25 @@ func closingQuote(text string) byte {
 func spanLength(text string, quote byte) int {
 	brackets := 0
 	for i := 0; i < len(text); i++ {
-		switch c := text[i]; {
-		case c == '\n', c <= ' ' && quote == 0 && brackets == 0:
+		c := text[i]
+		enclosed := quote != 0 || brackets > 0
+		isQuote := c == '"' || c == '\''
+		switch {
+		case c == '\n', c <= ' ' && !enclosed:
 			return i
 		case c == '\\' && quote != 0:
-			i++
+			i++ // the next character is escaped
 		case c == '{', c == '[', c == '(':
 			brackets++
 		case c == '}', c == ']', c == ')':
 			brackets = max(brackets-1, 0)
-		case brackets > 0:
+		case brackets > 0: // quotes are not counted there
 		case c == quote:
 			quote = 0
-		case quote == 0 && (c == '"' || c == '\'') && text[i-1] == '=':
-			quote = c
+		case isQuote && !enclosed:
+			if text[i-1] == '=' { // it opens a parameter's value; any other may close a quotation around the URL
+				quote = c
+			}
 		}
 	}
 	return len(text)

@@ -37,7 +37,7 @@ func IsHeader(name string) bool {
 // retryAfterHeaders is in order of precedence.
 var retryAfterHeaders = [...]string{"Retry-After-Ms", "X-Ms-Retry-After-Ms", "Retry-After"}
 
-// rateLimitHeader is the IETF's, which has a limit's remaining and its reset in one value.
+// rateLimitHeader is from the IETF's draft. One value says both what remains of a limit, and when it is reset.
 const rateLimitHeader = "Ratelimit"
 
 func isReset(name string) bool { return strings.Contains(name, "-Reset") }
@@ -62,7 +62,11 @@ func latestReset(h http.Header) (latest time.Duration, found bool) {
 		if !isZero(remaining) {
 			return
 		}
-		if wait, ok := parseWait(h, name, reset); ok && (!found || wait > latest) {
+		wait, ok := parseWait(h, name, reset)
+		if !ok {
+			return
+		}
+		if !found || wait > latest {
 			latest, found = wait, true
 		}
 	}
@@ -72,7 +76,7 @@ func latestReset(h http.Header) (latest time.Duration, found bool) {
 		}
 	}
 	for _, line := range h[rateLimitHeader] {
-		consider(rateLimitHeader, parameter(line, "remaining"), parameter(line, "reset")) // as in the earlier drafts
+		consider(rateLimitHeader, parameter(line, "remaining"), parameter(line, "reset")) // the form of the earlier drafts
 		for limit := range strings.SplitSeq(line, ",") {
 			consider(rateLimitHeader, parameter(limit, "r"), parameter(limit, "t"))
 		}
@@ -117,17 +121,21 @@ func parseWait(h http.Header, name, value string) (time.Duration, bool) {
 
 // fromNumber tells by its size whether a number is a wait, a Unix time, or a Unix time in milliseconds.
 func fromNumber(seconds float64, now time.Time) time.Duration {
-	// 1e9 is in 2001. That is too late for testing/synctest, whose clock starts in 2000.
+	// Up to 1e9, a Unix time of 2001, a number is a wait. So 999999999 means "not for a very long
+	// time", and not a moment in the past that invites a retry at once.
+	//
+	// Under testing/synctest it is the year 2000. There the bound is lower, or a test's server that
+	// sends time.Now().Unix()+60 would ask for a wait of 30 years.
 	earliestTime := 1e9
 	if now.Year() == 2000 {
 		earliestTime = 9e8
 	}
 	switch {
-	case seconds <= earliestTime:
+	case seconds <= earliestTime: // a wait
 		return time.Duration(math.Round(seconds * float64(time.Second)))
-	case seconds <= earliestTime*1000:
+	case seconds <= earliestTime*1000: // a Unix time
 		return time.UnixMilli(int64(math.Round(seconds * 1000))).Sub(now)
-	case seconds <= 1e15:
+	case seconds <= 1e15: // a Unix time in milliseconds
 		return time.UnixMilli(int64(seconds)).Sub(now)
 	}
 	return math.MaxInt64
@@ -143,7 +151,8 @@ func sentAt(h http.Header) time.Time {
 	return time.Now()
 }
 
-// parseNumber reads digits. The standards have whole numbers only, but some servers
+// parseNumber reads a decimal number without a sign or an exponent.
+// The standards have whole numbers only, but some servers
 // send a fraction.
 func parseNumber(value string) (float64, bool) {
 	whole, fraction, _ := strings.Cut(value, ".")
