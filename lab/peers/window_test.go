@@ -61,6 +61,8 @@ func benchmarkMemory(b *testing.B, keys []string) {
 func BenchmarkMemoryOneKey(b *testing.B)   { benchmarkMemory(b, keyring(1)) }
 func BenchmarkMemoryManyKeys(b *testing.B) { benchmarkMemory(b, keyring(100_000)) }
 
+func BenchmarkMemoryMillionKeys(b *testing.B) { benchmarkMemory(b, keyring(1_000_000)) }
+
 func benchmarkRedis(b *testing.B, keys []string) {
 	client := redis.NewClient(&redis.Options{Addr: testserver.Redis(b, "redis-server").Addr, ContextTimeoutEnabled: true})
 	defer client.Close()
