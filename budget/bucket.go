@@ -61,10 +61,14 @@ func (b *Bucket) TryAcquireOne(now uint64) bool { return b.TryAcquire(now, 1) }
 // nothing. ok is false if tokens exceeds the capacity.
 func (b *Bucket) RetryAfter(now, tokens uint64) (wait uint64, ok bool) {
 	next := b.at(now)
-	if tokens > b.capacity || tokens <= next.tokens {
-		return 0, tokens <= b.capacity
+	switch {
+	case tokens > b.capacity:
+		return 0, false
+	case tokens <= next.tokens:
+		return 0, true
 	}
-	// Counted from now, not from time 0, where the sum could overflow.
+	// The wait is the rest of this interval, and the whole ones between that and the last refill
+	// that is needed. Counting from time 0 instead could overflow.
 	between := saturate.Add(next.refills-now/b.interval, (tokens-next.tokens-1)/b.amount)
 	return saturate.Add(b.interval-now%b.interval, saturate.Mul(between, b.interval)), true
 }

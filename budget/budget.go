@@ -74,9 +74,9 @@ func New(optFns ...func(*Options)) (*Budget, error) {
 	return b, nil
 }
 
-// lock takes mu and refills. It returns how far the clock is behind its latest
-// reading, which is time that has been paid out already.
-func (b *Budget) lock() (behind time.Duration) {
+// lockAndRefill takes mu, and adds the tokens that have accrued. If the clock has gone back, it
+// returns how far. No tokens accrue until the clock has made that up.
+func (b *Budget) lockAndRefill() (behind time.Duration) {
 	var elapsed time.Duration
 	if b.clock == nil {
 		now := time.Since(b.start) // half the cost of time.Now
@@ -111,7 +111,7 @@ func (b *Budget) TryConsume(cost uint) error {
 	if cost > b.capacity {
 		return ErrTooCostly
 	}
-	behind := b.lock()
+	behind := b.lockAndRefill()
 	if cost <= b.tokens {
 		b.tokens -= cost
 		b.mu.Unlock()
@@ -124,7 +124,7 @@ func (b *Budget) TryConsume(cost uint) error {
 
 // Refund gives back cost tokens, for work that was not done. It stops at the capacity.
 func (b *Budget) Refund(cost uint) {
-	b.lock()
+	b.lockAndRefill()
 	defer b.mu.Unlock()
 	b.tokens += min(cost, b.capacity-b.tokens)
 	b.serve(0)
@@ -139,7 +139,7 @@ type Snapshot struct {
 
 // Snapshot returns the current state.
 func (b *Budget) Snapshot() Snapshot {
-	b.lock()
+	b.lockAndRefill()
 	defer b.mu.Unlock()
 	return Snapshot{Tokens: b.tokens, Capacity: b.capacity, PerSecond: b.perSecond}
 }

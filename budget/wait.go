@@ -36,7 +36,7 @@ func (b *Budget) Wait(ctx context.Context, cost uint) error {
 	case err != nil, cost == 0:
 		return err
 	}
-	b.lock()
+	b.lockAndRefill()
 	if b.waiters.Len() == 0 && cost <= b.tokens {
 		b.tokens -= cost
 		b.mu.Unlock()
@@ -47,12 +47,13 @@ func (b *Budget) Wait(ctx context.Context, cost uint) error {
 	return b.await(ctx, w)
 }
 
+// await returns when w has been paid, or its caller has to give up.
 func (b *Budget) await(ctx context.Context, w *queue.Waiter[request]) error {
 	manual, _ := b.clock.(*ManualClock)
 	for {
 		advanced := manual.advanced() // before the clock is read, so that no Advance is missed
 		ended := ctx.Err()
-		behind := b.lock()
+		behind := b.lockAndRefill()
 		if w.Value.paid {
 			b.mu.Unlock()
 			return nil
@@ -61,10 +62,14 @@ func (b *Budget) await(ctx context.Context, w *queue.Waiter[request]) error {
 		wait := saturate.AddDuration(behind, b.until(max(first.Value.cost, w.Value.cost)))
 		b.mu.Unlock()
 
+		// A ManualClock may jump at any moment, so under one no wait is known to be too long.
+		waitIsKnown := first == w && manual == nil
+		tooLate := waitIsKnown && pause.Outlasts(ctx, wait)
+
 		// Only the first in line watches the clock, so each token wakes one goroutine.
 		var due <-chan time.Time
 		switch {
-		case errors.Is(ended, context.DeadlineExceeded), first == w && manual == nil && pause.Outlasts(ctx, wait):
+		case errors.Is(ended, context.DeadlineExceeded), tooLate:
 			return b.leave(w, toolate.Error(ExhaustedError{RetryAfter: wait}))
 		case ended != nil:
 			return b.leave(w, ended)

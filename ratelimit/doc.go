@@ -7,8 +7,9 @@
 // them.
 //
 // The package can replace github.com/aws/aws-sdk-go-v2/aws/ratelimit by a change
-// of import path. The answers are the same, except that a refund that overflows fills the bucket,
-// a release func refunds only once, and a zero TokenRateLimit is empty. errors.As into our
-// QuotaExceededError misses a refusal by the SDK's own quota, so while any client keeps that,
-// match the SDK's error, which finds both.
+// of import path. The answers are the same, with three exceptions: a refund that overflows
+// fills the bucket, a release func refunds only once, and a zero TokenRateLimit is empty.
+//
+// The SDK's QuotaExceededError, as the target of errors.As, finds a refusal by either package.
+// Ours finds only our own. Keep matching the SDK's error while any client has the SDK's quota.
 package ratelimit

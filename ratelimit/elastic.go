@@ -46,15 +46,16 @@ type ElasticOptions struct {
 // It is safe for concurrent use, has no goroutine, and is of constant size apart
 // from its waiters. Make one with [NewElastic].
 type Elastic struct {
-	// A clock read costs more than a whole success should, so deposits gather in
-	// undated until they exceed batch. They are then dated at the previous clock
-	// read, which can only make them expire early.
+	// A deposit needs a date, so that it can expire, but reading the clock on every success
+	// would be slow. Deposits therefore gather in undated until they exceed batch. They then get
+	// the date of the previous clock read, which can only make them expire early.
 	undated atomic.Uint64
 	_       [cacheLine]byte // every success writes undated, and only reads the next two
 	batch   atomic.Uint64
 
 	// queued says that a caller waits for tokens. Code that adds tokens without mu reads queued
-	// afterwards, and unlock sets it before it last checks the balance, so no waiter misses tokens.
+	// afterwards, and serveAndUnlock sets it before it last checks the balance, so no waiter
+	// misses tokens.
 	queued atomic.Bool
 
 	start   time.Time
@@ -103,20 +104,17 @@ func (e *Elastic) GetToken(ctx context.Context, cost uint) (func() error, error)
 	if err := ctx.Err(); err != nil {
 		return nil, token.Canceled(err)
 	}
-	e.lock()
-	if cost == 0 || e.waiters.Len() == 0 || cost > e.bucket.Capacity() {
-		// A retryer that is told to queue comes back with a lower cost, which may fit the capacity.
-		if a, final := e.try(cost); a.granted || e.maxWait <= 0 || final && MayQueue(ctx) == nil {
-			e.unlock()
-			return e.reply(a, cost)
-		}
+	e.lockAndCatchUp()
+	if a, done := e.answerAtOnce(ctx, cost); done {
+		e.serveAndUnlock()
+		return e.reply(a, cost)
 	}
 	if err := MayQueue(ctx); err != nil {
-		e.unlock()
+		e.serveAndUnlock()
 		return nil, err
 	}
 	w := e.waiters.Join(request{cost: cost})
-	e.unlock()
+	e.serveAndUnlock()
 	return e.await(ctx, w)
 }
 
@@ -125,6 +123,23 @@ type answer struct {
 	granted   bool
 	paid      uint // 0 while the quota is off
 	available uint
+}
+
+// answerAtOnce answers a request that does not have to queue. mu is held.
+func (e *Elastic) answerAtOnce(ctx context.Context, cost uint) (a answer, done bool) {
+	if e.waiters.Len() > 0 {
+		// Only a cost that takes nothing from the waiters may pass them.
+		if competes := cost > 0 && cost <= e.bucket.Capacity(); competes {
+			return answer{}, false
+		}
+	}
+	a, final := e.try(cost)
+	if a.granted || e.maxWait <= 0 {
+		return a, true
+	}
+	// A cost above the capacity can never be paid. But a retryer that has not yet allowed
+	// queueing is told to queue all the same, since it then comes back with a lower cost.
+	return a, final && MayQueue(ctx) == nil
 }
 
 // try pays cost if it can. final is false if waiting might help.
@@ -139,6 +154,7 @@ func (e *Elastic) try(cost uint) (a answer, final bool) {
 	return a, a.granted || cost > e.bucket.Capacity()
 }
 
+// reply turns an answer into GetToken's results.
 func (e *Elastic) reply(a answer, cost uint) (func() error, error) {
 	if !a.granted {
 		return nil, QuotaExceededError{Available: a.available, Requested: cost}
@@ -166,8 +182,8 @@ func (e *Elastic) refund(amount uint) {
 func (e *Elastic) AddTokens(v uint) error {
 	batch := e.batch.Load()
 	if uint64(v) > batch {
-		e.lock()
-		defer e.unlock()
+		e.lockAndCatchUp()
+		defer e.serveAndUnlock()
 		e.deposit(v)
 		return nil
 	}
@@ -180,23 +196,23 @@ func (e *Elastic) AddTokens(v uint) error {
 
 // Remaining returns the balance.
 func (e *Elastic) Remaining() uint {
-	e.lock()
-	defer e.unlock()
+	e.lockAndCatchUp()
+	defer e.serveAndUnlock()
 	return e.bucket.Remaining()
 }
 
 // Capacity returns Tokens plus the deposits of the last Window.
 func (e *Elastic) Capacity() uint {
-	e.lock()
-	defer e.unlock()
+	e.lockAndCatchUp()
+	defer e.serveAndUnlock()
 	return e.bucket.Capacity()
 }
 
 // Resize changes Tokens, and returns the balance. Shrinking drops the excess, and
 // growing adds no tokens.
 func (e *Elastic) Resize(tokens uint) uint {
-	e.lock()
-	defer e.unlock()
+	e.lockAndCatchUp()
+	defer e.serveAndUnlock()
 	e.tokens = tokens
 	return e.fit(0).tokens
 }
@@ -204,21 +220,22 @@ func (e *Elastic) Resize(tokens uint) uint {
 // SetEnabled turns the quota on or off. While it is off, GetToken refuses nothing
 // and charges nothing, and those who were waiting go ahead. Deposits still count.
 func (e *Elastic) SetEnabled(on bool) {
-	e.lock()
-	defer e.unlock()
+	e.lockAndCatchUp()
+	defer e.serveAndUnlock()
 	e.disabled = !on
 }
 
-// lock takes mu, and brings the quota up to the present.
-func (e *Elastic) lock() {
+// lockAndCatchUp takes mu, and brings the quota up to the present.
+func (e *Elastic) lockAndCatchUp() {
 	now := time.Since(e.start)
 	e.mu.Lock()
 	e.catchUp(now)
 	e.serve()
 }
 
-// unlock passes on to the waiters whatever changed under mu, and releases it.
-func (e *Elastic) unlock() {
+// serveAndUnlock pays the waiters that a change under mu has made room for, sets the alarm for
+// the rest, and releases mu.
+func (e *Elastic) serveAndUnlock() {
 	if e.waiters.Len() > 0 {
 		e.queued.Store(true)
 		e.bookUndated()
@@ -236,8 +253,8 @@ func (e *Elastic) unlock() {
 
 // wake books the undated deposits, and serves the waiters whose tokens have come.
 func (e *Elastic) wake() {
-	e.lock()
-	e.unlock()
+	e.lockAndCatchUp()
+	e.serveAndUnlock()
 }
 
 // bookUndated dates the gathered deposits at the last clock read.

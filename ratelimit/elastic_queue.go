@@ -30,6 +30,7 @@ func (e *Elastic) serve() {
 	}
 }
 
+// await is the rest of GetToken for a caller who has joined the queue.
 func (e *Elastic) await(ctx context.Context, w *queue.Waiter[request]) (func() error, error) {
 	timeout := time.NewTimer(e.maxWait)
 	defer timeout.Stop()
@@ -41,14 +42,14 @@ func (e *Elastic) await(ctx context.Context, w *queue.Waiter[request]) (func() e
 	ended := ctx.Err()
 
 	// Whatever woke it, the waiter may have been served at the same moment.
-	e.lock()
+	e.lockAndCatchUp()
 	e.waiters.Leave(w)
 	a := w.Value.answer
 	if ended != nil {
 		e.bucket.Refund(a.paid)
 	}
 	a.available = e.bucket.Remaining()
-	e.unlock()
+	e.serveAndUnlock()
 
 	if ended != nil {
 		return nil, token.Canceled(ended)

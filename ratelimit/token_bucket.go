@@ -75,8 +75,8 @@ func (b *TokenBucket) Retrieve(amount uint) (available uint, retrieved bool) {
 
 // Refund adds amount tokens. Those above the capacity are dropped.
 func (b *TokenBucket) Refund(amount uint) {
-	// A healthy client's bucket is full. Writing nothing then keeps its cache
-	// line shared between cores.
+	// The word's upper half is the room, which is 0 in a healthy client's bucket. Writing
+	// nothing then keeps the cache line shared between cores.
 	if b.word.Load() > math.MaxUint32 {
 		b.add(amount)
 	}

@@ -42,17 +42,23 @@ func Do[T any](ctx context.Context, g *Guard, o Options, fn func(context.Context
 
 // A Call is one call of [Do], as a store that queues its calls sees it.
 type Call struct {
-	guard        *Guard // nil for a call that does not come through Do
-	shard        *shard
+	guard *Guard // nil for a call that does not come through Do
+	shard *shard
+	probe bool
+	began time.Time
+
+	// The shard's phase and its count of errors when the call began.
 	phase        uint64
 	errorsBefore int
-	probe        bool
-	began        time.Time
-	patience     time.Duration // the timeout, and time to connect
 
-	caller, ctx context.Context
-	cancel      context.CancelFunc
-	callerSeen  atomic.Bool // the store has called Caller
+	// patience is how long the shard may be silent: the timeout, plus time to connect. 0 is no limit.
+	patience time.Duration
+
+	caller     context.Context // as passed to Do
+	callerSeen atomic.Bool     // the store has called Caller
+
+	ctx    context.Context // the store's, which ends with the call
+	cancel context.CancelFunc
 
 	ended atomic.Bool
 	err   error // set before ctx ends
@@ -137,7 +143,7 @@ func (c *Call) outcomeOf(err error) outcome {
 
 // wait returns the call's error, or the reason for which its caller waits no longer.
 func (c *Call) wait() error {
-	var tooLong <-chan time.Time
+	var tooLong <-chan time.Time // only for a probe, since any other call ends when its caller's time is up
 	if c.probe && c.patience > 0 {
 		tooLong = time.After(c.patience)
 	}
@@ -161,7 +167,9 @@ func (c *Call) expire() {
 	}
 	waited := time.Since(c.began)
 	untilMaxWait, untilSilent := c.guard.MaxWait()-waited, c.patience-c.guard.silence(c.shard)
-	if c.probe { // it outlasts its caller, or a shard that has moved further away would never answer one
+	// A probe runs on after its caller has left. Otherwise a shard that has moved further away
+	// would never answer one in time.
+	if c.probe {
 		untilSilent = untilMaxWait
 	}
 	err := fmt.Errorf("no answer within %v", waited.Round(time.Millisecond))

@@ -9,18 +9,18 @@ import (
 	"log/slog"
 	"math"
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
-// ProbeInterval is the pause between tries of a shard that is down.
+// ProbeInterval is the pause between probes, which are the calls that try a shard that is down.
 const ProbeInterval = time.Second
 
 const (
-	maxTimeouts     = 5           // no call lasts longer than so many timeouts
-	maxErrors       = 3           // so many in a row take a shard down, as one timeout does
-	maxProbes       = 16          // bounds the calls left behind in a shard that never returns
-	warningInterval = time.Minute // the least time between warnings about foreign data, or about overload
+	maxTimeouts       = 5           // no call lasts longer than so many timeouts
+	connectRoundTrips = 8           // a call gets so many on top of the timeout, in case it has to connect
+	maxErrors         = 3           // so many in a row take a shard down, as one timeout does
+	maxProbes         = 16          // bounds the calls left behind in a shard that never returns
+	warningInterval   = time.Minute // the least time between warnings about foreign data, or about overload
 )
 
 var (
@@ -43,26 +43,6 @@ type Guard struct {
 	mu     sync.Mutex // guards the shards' fields too
 	shards map[string]*shard
 }
-
-type shard struct {
-	name   string
-	probes atomic.Int32 // still running
-
-	// phase counts the changes between up (even) and down (odd). The outcome of a call
-	// that began in an earlier phase is ignored.
-	phase  uint64
-	errors int // in a row
-
-	warned  bool // its failure has been logged, and its return has not
-	foreign bool // the last answer was about foreign data
-
-	lastAnswer, lastError, nextProbe  time.Time
-	foreignWarnings, overloadWarnings warningLimit
-
-	roundTrip time.Duration // the quickest answer since it was last down, and at most half of the timeout
-}
-
-func (s *shard) down() bool { return s.phase%2 == 1 }
 
 // New returns a Guard that waits for a silent store for timeout, or without limit if that
 // is not above zero. A nil logger means slog.Default().
@@ -91,7 +71,10 @@ func (g *Guard) Failing(shard string) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	s := g.shards[shard]
-	return s != nil && (s.errors > 0 || s.foreign)
+	if s == nil {
+		return false
+	}
+	return s.errors > 0 || s.foreign
 }
 
 // admit returns a new call, or nil if its shard is down and no probe is due.
@@ -112,7 +95,15 @@ func (g *Guard) admit(o Options) *Call {
 		s.nextProbe = now.Add(ProbeInterval)
 		s.probes.Add(1)
 	}
-	return &Call{guard: g, shard: s, phase: s.phase, errorsBefore: s.errors, probe: probe, began: now, patience: g.timeout + 8*s.roundTrip}
+	return &Call{
+		guard:        g,
+		shard:        s,
+		phase:        s.phase,
+		errorsBefore: s.errors,
+		probe:        probe,
+		began:        now,
+		patience:     g.timeout + connectRoundTrips*s.roundTrip,
+	}
 }
 
 // silence returns the time since s last answered.
@@ -156,49 +147,9 @@ func (g *Guard) record(c *Call, result outcome, err error) {
 	}
 }
 
-// A warningLimit lets one kind of warning be logged once in each warningInterval.
-type warningLimit struct{ next time.Time }
-
-func (w *warningLimit) allow(now time.Time) bool {
-	if now.Before(w.next) {
-		return false
-	}
-	w.next = now.Add(warningInterval)
-	return true
-}
-
 func (c *Call) log(level slog.Level, message string, args ...any) {
 	if c.shard.name != "" {
 		args = append(args, "shard", c.shard.name)
 	}
 	c.guard.logger.Log(c.ctx, level, "retryquota: "+message, args...)
-}
-
-func (s *shard) failed(c *Call, result outcome, now time.Time) (warn bool) {
-	// Calls that were under way together may have shared one connection, so their errors
-	// count as one.
-	if c.errorsBefore >= s.errors {
-		s.errors++
-	}
-	s.lastError = now
-	if !c.probe { // a probe set the time of the next one when it began, and may fail long after that
-		s.nextProbe = now.Add(ProbeInterval)
-	}
-	if result == timedOut || s.errors >= maxErrors {
-		s.phase |= 1
-	}
-	warn, s.warned = !s.warned, true
-	return warn
-}
-
-func (s *shard) answered(c *Call, now time.Time) (back bool) {
-	// A shard that mixes errors with answers is not back yet, or the log would flood.
-	back = s.warned && (s.down() || now.Sub(s.lastError) >= ProbeInterval)
-	s.warned = s.warned && !back
-	if s.down() {
-		s.phase++
-		s.roundTrip = c.guard.timeout / 2
-	}
-	s.errors, s.lastAnswer, s.roundTrip = 0, now, min(s.roundTrip, now.Sub(c.began))
-	return back
 }

@@ -78,7 +78,8 @@ func (c *Counts) take(s shape, limit, cost uint64, now int64) Decision {
 func (c *Counts) slide(s shape, bucket int64) {
 	steps, current, past := bucket-c.bucket, c.current(), c.past()
 	c.bucket = bucket
-	if steps > int64(s.n) || c.total == 0 && current == 0 {
+	empty := c.total == 0 && current == 0 // the total alone may have wrapped around
+	if empty || steps > int64(s.n) {
 		clear(past)
 		c.total = 0
 		return
@@ -108,8 +109,9 @@ func share(n, part, whole uint64) uint64 {
 	return quotient
 }
 
-// roomAt returns when the count will have sunk to most, from the start of the newest
-// bucket. Counting from the newest, the first bucket that does not fit must go.
+// roomAt returns when the count will have sunk to most, measured from the start of the newest
+// bucket. It adds up the buckets from the newest on. The first that takes the sum above most is
+// the one that has to leave the window.
 func (c *Counts) roomAt(s shape, most uint64) int64 {
 	age, blocking, past := 0, c.current(), c.past()
 	for blocking <= most && age < len(past) {
@@ -121,7 +123,8 @@ func (c *Counts) roomAt(s shape, most uint64) int64 {
 	if !s.weighted || blocking <= most {
 		return gone
 	}
-	// It need only fade to most: blocking × overlap / width, rounded down.
+	// A weighted bucket need not leave. It counts as blocking × overlap / width, rounded down, so
+	// find the largest overlap for which that is within most.
 	hi, lo := bits.Mul64(most+1, uint64(s.width))
 	lo, borrow := bits.Sub64(lo, 1, 0)
 	overlap, _ := bits.Div64(hi-borrow, lo, blocking)
@@ -164,13 +167,17 @@ func (c *Counts) UnmarshalText(text []byte) error {
 		}
 		numbers = append(numbers, n)
 	}
-	if len(numbers) < 3 || int64(numbers[0]) < 0 || numbers[2] != sum(numbers[3:]) {
+	if len(numbers) < 3 {
 		return errNotCounts
 	}
-	*c = Counts{bucket: int64(numbers[0]), total: numbers[1] + numbers[2]}
-	if len(numbers) > 3 {
-		past := slices.Clone(numbers[3:])
-		c.earlier = &past
+	bucket, current, pastSum, past := int64(numbers[0]), numbers[1], numbers[2], numbers[3:]
+	if bucket < 0 || pastSum != sum(past) {
+		return errNotCounts
+	}
+	*c = Counts{bucket: bucket, total: current + pastSum}
+	if len(past) > 0 {
+		earlier := slices.Clone(past)
+		c.earlier = &earlier
 	}
 	return nil
 }

@@ -35,61 +35,14 @@ func newFallback(rule Request, limit uint) *fallback {
 	return &fallback{rule: rule, limit: limit, start: time.Now(), seed: maphash.MakeSeed(), reports: map[uint64]report{}}
 }
 
-// A report is the room that the store's last decision leaves a key, as time goes on: first
-// remaining, then fits, and from there evenly up to the limit. The zero value has expired.
-type report struct {
-	number          uint64
-	remaining, fits uint
-	fitsAt, expires time.Duration
-}
-
-// newReport returns the report for the store's decision about cost, which arrived at now.
-func newReport(rule Request, cost uint, d Decision, now time.Duration) report {
-	remaining := min(d.Remaining, rule.Limit)
-	r := report{remaining: remaining, fits: remaining, fitsAt: now}
-	if !d.Allowed {
-		r.fits = max(remaining, cost)
-		r.fitsAt += min(max(d.RetryAfter, 0), rule.TTL())
-	}
-	// Room comes back at the limit's own rate, so a caller who stays under that is not refused.
-	// It comes faster if the store's counts would otherwise have left the window first.
-	refilled := r.fitsAt + time.Duration(share(uint64(rule.Per), uint64(rule.Limit-r.fits), uint64(rule.Limit)))
-	countsGone := now + rule.Per
-	if rule.Weighted { // its counts fade during a second window
-		countsGone = now + rule.TTL()
-	}
-	r.expires = max(r.fitsAt, min(refilled, countsGone))
-	return r
-}
-
-func (r report) room(limit uint, now time.Duration) uint {
-	switch {
-	case now >= r.expires:
-		return math.MaxUint
-	case now < r.fitsAt:
-		return r.remaining
-	}
-	return r.fits + uint(share(uint64(limit-r.fits), uint64(now-r.fitsAt), uint64(r.expires-r.fitsAt)))
-}
-
-// roomAt returns when the room will be at least wanted, which is more than r.remaining.
-func (r report) roomAt(limit uint, wanted uint64) time.Duration {
-	switch {
-	case wanted <= uint64(r.fits):
-		return r.fitsAt
-	case wanted >= uint64(limit):
-		return r.expires
-	}
-	return min(r.expires, r.fitsAt+1+time.Duration(share(uint64(r.expires-r.fitsAt), wanted-uint64(r.fits), uint64(limit-r.fits))))
-}
-
-// remember notes the store's decision about cost. known is what f.reported was when the store was asked.
-func (f *fallback) remember(key string, cost uint, d Decision, known uint64) {
+// remember notes the store's decision about cost. reportedBefore is what f.reported was when the
+// store was asked.
+func (f *fallback) remember(key string, cost uint, d Decision, reportedBefore uint64) {
 	if f.limit == math.MaxUint {
 		return
 	}
 	if counts := f.counts.Load(); counts != nil {
-		counts.store.tick() // or the keys of an outage would stay until the next one
+		counts.store.tick() // drops idle keys, which would otherwise stay until the next outage
 	}
 	now := time.Since(f.start)
 	r := newReport(f.rule, cost, d, now)
@@ -98,12 +51,24 @@ func (f *fallback) remember(key string, cost uint, d Decision, known uint64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	last, found := f.reports[id]
-	// Calls that overlap come back in any order. The one with least room was decided last.
-	overtaken := last.number > known && (last.remaining < r.remaining || last.remaining == r.remaining && d.Allowed)
-	if !overtaken && (found || len(f.reports) < maxReports || f.dropRoomier(r.remaining, now)) {
-		r.number = f.reported.Add(1)
-		f.reports[id] = r
+	if overlapped := last.number > reportedBefore; overlapped && decidedLater(last, r.remaining, d.Allowed) {
+		return
 	}
+	needsPlace := !found && len(f.reports) >= maxReports
+	if needsPlace && !f.dropRoomier(r.remaining, now) {
+		return
+	}
+	r.number = f.reported.Add(1)
+	f.reports[id] = r
+}
+
+// decidedLater reports whether r comes from a later decision than one that left remaining. It is for
+// calls that overlap, whose answers come back in any order: room shrinks, and refusals come last.
+func decidedLater(r report, remaining uint, allowed bool) bool {
+	if r.remaining != remaining {
+		return r.remaining < remaining
+	}
+	return allowed
 }
 
 // dropRoomier drops the report with most room in a random sample, unless that has less than
@@ -125,6 +90,7 @@ func (f *fallback) dropRoomier(room uint, now time.Duration) (dropped bool) {
 	return dropped
 }
 
+// take decides in the store's place.
 func (f *fallback) take(key string, cost uint) Decision {
 	switch {
 	case f.limit == math.MaxUint:
@@ -142,9 +108,12 @@ func (f *fallback) take(key string, cost uint) Decision {
 	limit := min(f.limit, r.room(f.rule.Limit, now))
 	d := counts.take(key, limit, cost)
 	if !d.Allowed && limit < f.limit {
-		// The report may make room before the counts do. A cost of 0 only looks at those.
+		// The report refused the call, and its room may grow before any count leaves the window.
+		// The wait is then until both the report and f.limit have room. A cost of 0 takes nothing.
 		count := math.MaxUint - counts.take(key, math.MaxUint, 0).Remaining
-		wait := max(r.roomAt(f.rule.Limit, saturate.Add(uint64(count), uint64(cost)))-now, counts.take(key, f.limit-cost, 0).RetryAfter, 1)
+		untilReported := r.roomAt(f.rule.Limit, saturate.Add(uint64(count), uint64(cost))) - now
+		untilOwnLimit := counts.take(key, f.limit-cost, 0).RetryAfter
+		wait := max(untilReported, untilOwnLimit, 1)
 		if cost > limit || wait < d.RetryAfter {
 			d.RetryAfter = wait
 		}

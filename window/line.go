@@ -47,7 +47,9 @@ type place struct {
 	line   *line
 	waiter *waiter
 
-	asking <-chan struct{} // the end of a round trip that its caller did not wait for
+	// unfinishedAsk is set if the caller left while it asked the store for others. It is closed
+	// when that round trip ends.
+	unfinishedAsk <-chan struct{}
 }
 
 func (ls *lines) has(key string) bool {
@@ -80,9 +82,13 @@ func (ls *lines) join(key string, cost uint, refusal Decision) *place {
 
 // leave takes the waiter out, if it has not been admitted.
 func (p *place) leave() {
-	if asking := p.asking; asking != nil { // it stays first until then, or the next would ask too
-		p.asking = nil
-		go func() { <-asking; p.leave() }()
+	if done := p.unfinishedAsk; done != nil {
+		// The waiter stays first until the round trip ends, or the next one would ask too.
+		p.unfinishedAsk = nil
+		go func() {
+			<-done
+			p.leave()
+		}()
 		return
 	}
 	p.lines.mu.Lock()
@@ -92,15 +98,22 @@ func (p *place) leave() {
 	if !wasFirst {
 		return
 	}
-	// A refusal that has not run out holds for any cost that is no smaller. Otherwise waiters
-	// who cannot wait that long would learn it one by one, in a round trip each. The
-	// fallback's refusal is not handed on, or a run of callers who leave would never ask the store.
-	next := p.line.waiters.First()
-	inherits := next != nil && next.Value.cost >= p.waiter.Value.cost
-	if !inherits || p.line.degraded || time.Until(p.line.roomAt) <= 0 {
+	if !p.refusalHoldsFor(p.line.waiters.First()) {
 		p.line.roomAt = time.Time{}
 	}
 	p.passOn()
+}
+
+// refusalHoldsFor reports whether next, which may be nil, takes over the refusal of p, which has left.
+// Otherwise waiters who cannot wait that long would learn it one by one, in a round trip each.
+func (p *place) refusalHoldsFor(next *waiter) bool {
+	switch {
+	case next == nil || next.Value.cost < p.waiter.Value.cost:
+		return false
+	case p.line.degraded: // or a run of callers who leave would never ask whether the store is back
+		return false
+	}
+	return time.Until(p.line.roomAt) > 0
 }
 
 // passOn wakes the new first waiter, or drops a line that is empty. The lock is held.
@@ -137,7 +150,7 @@ func (p *place) look() view {
 
 // gather returns the first waiter and those behind it who fit in the room that was last
 // seen, with their total cost. Asking for each in turn would admit one in each round trip.
-func (p *place) gather(limit uint) (party []*waiter, cost uint) {
+func (p *place) gather(limit uint) (group []*waiter, cost uint) {
 	p.lines.mu.Lock()
 	defer p.lines.mu.Unlock()
 	room := max(min(p.line.room, limit), p.waiter.Value.cost)
@@ -145,25 +158,25 @@ func (p *place) gather(limit uint) (party []*waiter, cost uint) {
 		if w.Value.cost > room-cost {
 			break
 		}
-		party, cost = append(party, w), cost+w.Value.cost
+		group, cost = append(group, w), cost+w.Value.cost
 	}
-	return party, cost
+	return group, cost
 }
 
-// settle applies the store's decision about a party. One that was refused is followed at
-// once by a smaller one, unless it was the first waiter alone.
-func (p *place) settle(party []*waiter, d Decision) {
+// settle applies the store's decision about a group. If several were refused, the first waiter
+// asks again at once for fewer. Only a refusal of the first waiter alone makes it wait.
+func (p *place) settle(group []*waiter, d Decision) {
 	p.lines.mu.Lock()
 	defer p.lines.mu.Unlock()
 	p.line.room, p.line.roomAt = d.Remaining, time.Time{}
 	switch {
 	case d.Allowed:
-		for _, w := range party {
+		for _, w := range group {
 			w.Value.admitted = true
 			p.line.waiters.Serve(w)
 		}
 		p.passOn()
-	case len(party) == 1:
+	case len(group) == 1:
 		p.line.refuseFirst(d)
 	}
 }

@@ -54,7 +54,12 @@ type shard struct {
 // NewMemoryStore returns an empty store.
 func NewMemoryStore() *MemoryStore {
 	now := time.Now()
-	return &MemoryStore{start: now, startUnix: now.UnixNano(), seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}, tables: map[tableKey]*table{}}
+	return &MemoryStore{
+		start:     now,
+		startUnix: now.UnixNano(),
+		seeds:     [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()},
+		tables:    map[tableKey]*table{},
+	}
 }
 
 // Take implements [Store]. It never fails.
@@ -94,7 +99,7 @@ func (t *table) take(key string, limit, cost uint) Decision {
 	if counts == nil {
 		counts = sh.young.add(id, sh.old.find(id))
 	}
-	// The clock was read before the lock, perhaps long before.
+	// The clock was read before the lock was taken, so another call may have seen a later time.
 	sh.lastUse = max(sh.lastUse, now)
 	d := counts.take(t.shape, uint64(limit), uint64(cost), sh.lastUse)
 	sh.mu.Unlock()

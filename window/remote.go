@@ -37,10 +37,10 @@ func (r *remote) take(ctx context.Context, key string, cost uint) (Decision, err
 	req.Key, req.Cost = key, cost
 
 	const maxSpread = 20 * time.Millisecond
-	var firstLoss time.Time
+	var firstLoss time.Time // of a race, as ErrContended reports
 	began, asking := time.Now(), ctx
 	for spread := 100 * time.Microsecond; ; spread = min(2*spread, maxSpread) {
-		known := r.fallback.reported.Load()
+		reportedBefore := r.fallback.reported.Load()
 		a, err := r.ask(asking, req)
 		switch {
 		case err != nil && ctx.Err() != nil:
@@ -48,13 +48,13 @@ func (r *remote) take(ctx context.Context, key string, cost uint) (Decision, err
 		case err != nil:
 			return r.fallback.take(key, cost), nil
 		case a.err == nil:
-			r.fallback.remember(key, cost, a.decision, known)
+			r.fallback.remember(key, cost, a.decision, reportedBefore)
 			return a.decision, nil
 		case !errors.Is(a.err, ErrContended):
 			return Decision{}, a.err
 		case firstLoss.IsZero():
 			firstLoss = time.Now()
-			if maxWait := r.guard.MaxWait(); maxWait > 0 { // that holds for all tries together
+			if maxWait := r.guard.MaxWait(); maxWait > 0 { // all tries together get only one call's time
 				var cancel context.CancelFunc
 				asking, cancel = context.WithDeadline(ctx, began.Add(maxWait))
 				defer cancel()
@@ -69,12 +69,13 @@ func (r *remote) take(ctx context.Context, key string, cost uint) (Decision, err
 	}
 }
 
-// An answer is a healthy store's, which may still be an error.
+// An answer is what a healthy store said. Its error, such as ErrContended, is not a failure of the store.
 type answer struct {
 	decision Decision
 	err      error
 }
 
+// ask makes one call through the guard. Its error is a failure of the store, or the end of ctx.
 func (r *remote) ask(ctx context.Context, req Request) (answer, error) {
 	var o storeguard.Options
 	if sharded, ok := r.store.(ShardedStore); ok {

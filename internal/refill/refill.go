@@ -19,10 +19,12 @@ type Drip struct {
 // Advance returns the tokens that elapsed yields for a bucket with the given
 // room. A full bucket saves nothing up, not even a part of a token.
 func (d *Drip) Advance(elapsed, room uint64) uint64 {
+	// The products are in units of 1/Interval of a token, and take 128 bits.
 	hi, lo := bits.Mul64(elapsed, d.Amount)
 	lo, carry := bits.Add64(lo, d.partial, 0)
 	hi += carry
-	if roomHi, roomLo := bits.Mul64(room, d.Interval); hi > roomHi || hi == roomHi && lo >= roomLo {
+	roomHi, roomLo := bits.Mul64(room, d.Interval)
+	if fills := hi > roomHi || hi == roomHi && lo >= roomLo; fills {
 		d.partial = 0
 		return room
 	}
@@ -41,5 +43,5 @@ func (d *Drip) Until(tokens uint64) uint64 {
 		return math.MaxUint64
 	}
 	wait, _ := bits.Div64(hi, lo, d.Amount)
-	return max(wait, wait+1)
+	return max(wait, wait+1) // wait+1, unless that overflows
 }

@@ -26,7 +26,7 @@ type Postgres struct {
 func NewPostgres(t *testing.T) *Postgres {
 	installed, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb")
 	if len(installed) == 0 {
-		t.Skip("PostgreSQL is not in /usr/lib/postgresql: install Debian's package testserverql")
+		t.Skip("PostgreSQL is not in /usr/lib/postgresql: install Debian's package postgresql")
 	}
 	s := &Postgres{t: t, bin: filepath.Dir(installed[len(installed)-1]), port: FreePort(t)}
 	s.Addr = "127.0.0.1:" + s.port

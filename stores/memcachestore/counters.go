@@ -119,7 +119,7 @@ func (c *counters) addFormat1(t *tally, value []byte) error {
 	return nil
 }
 
-// counts returns t in the form that has the rule for deciding reqs.
+// counts turns t into a window.Counts, which has the rule for deciding reqs.
 func (c *counters) counts(t tally, reqs []window.Request) *window.Counts {
 	counts, entry := new(window.Counts), c.rule
 	enter := func(count uint64, at time.Time) window.Decision {
@@ -156,9 +156,14 @@ func (c *counters) get(keys []string) (map[string]*memcache.Item, error) {
 }
 
 func isBrokenConnection(err error) bool {
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return true
+	}
 	var netErr *net.OpError
-	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
-		errors.As(err, &netErr) && netErr.Op != "dial" && !netErr.Timeout()
+	if !errors.As(err, &netErr) {
+		return false
+	}
+	return netErr.Op != "dial" && !netErr.Timeout()
 }
 
 // add adds amount to the counter of now, and returns its new value. It sends nothing twice,

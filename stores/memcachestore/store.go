@@ -50,8 +50,8 @@ func New(client *memcache.Client) *Store {
 		panic("memcachestore: the client is nil")
 	}
 	s := &Store{client: client}
-	// gomemcache cannot pipeline, so keys would gain nothing from sharing a flight.
-	s.queue.MaxKeys, s.queue.MaxFlights, s.queue.Send = 1, max(client.MaxIdleConns, minConnections), s.send
+	// gomemcache cannot pipeline, so keys would gain nothing from sharing a batch.
+	s.queue.MaxKeys, s.queue.MaxInFlight, s.queue.Send = 1, max(client.MaxIdleConns, minConnections), s.send
 	return s
 }
 
@@ -112,8 +112,8 @@ func decide(ctx context.Context, c *counters, reqs []window.Request) ([]window.D
 	return decisions, nil
 }
 
-// admit decides again those of reqs that are allowed so far, and returns the cost of those
-// that still are.
+// admit decides each request that is allowed so far again, on counts. It returns the total cost
+// of the requests that are still allowed.
 func admit(counts *window.Counts, now time.Time, reqs []window.Request, decisions []window.Decision) (cost uint64) {
 	for i, req := range reqs {
 		if decisions[i].Allowed {

@@ -144,7 +144,7 @@ func TestQuotaLeavesTheOldPrimarysConnections(t *testing.T) {
 	})
 }
 
-// Twice the keys that one flight at a time could carry, each with a deadline of four round trips.
+// Twice the keys that one batch at a time could carry, each with a deadline of four round trips.
 func TestWorkDoesNotPileUp(t *testing.T) {
 	t.Parallel()
 	const (
@@ -171,7 +171,7 @@ func TestWorkDoesNotPileUp(t *testing.T) {
 			time.Sleep(length / calls)
 		}
 		wg.Wait()
-		// A flight that has to connect is too slow for its callers. One flight at a time could not allow half.
+		// A batch that has to connect is too slow for its callers. One batch at a time could not allow half.
 		t.Logf("%d of 10,000 were allowed", allowed.Load())
 		if allowed.Load() < calls*70/100 {
 			t.Error("too few were allowed")

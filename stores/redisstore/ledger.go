@@ -22,7 +22,7 @@ const (
 	// maxAmount keeps the script's sums exact.
 	maxAmount uint64 = 1 << 40
 
-	// receiptLife is how long the server knows a call that comes again.
+	// receiptLife is how long the server remembers a process's latest call, so that it can tell a repeat.
 	receiptLife = 2 * time.Minute
 
 	minQuotaLife = time.Minute
@@ -92,7 +92,7 @@ func newLedger(client redis.UniversalClient, name string, o ratelimit.ElasticOpt
 	}
 	l.balance.Store(tokens)
 	l.capacity.Store(tokens)
-	l.queue.MaxKeys, l.queue.MaxFlights, l.queue.Send = 1, 1, l.send
+	l.queue.MaxKeys, l.queue.MaxInFlight, l.queue.Send = 1, 1, l.send
 	return l
 }
 
@@ -105,10 +105,12 @@ func (l *ledger) submit(ctx context.Context, claims ...*claim) error {
 	return err
 }
 
+// send is the queue's Send. It has one group, with the claims of all who are waiting.
 func (l *ledger) send(ctx context.Context, groups []*batch.Group[struct{}, []*claim, struct{}]) {
 	g := groups[0]
 	g.Results = make([]struct{}, len(g.Jobs))
 
+	// A credit whose answer was lost is sent again by itself, before any newer one.
 	cr, again := l.nextCredit()
 	for ; again; cr, again = l.nextCredit() {
 		g.Err = l.exchange(ctx, cr, nil)
@@ -145,7 +147,9 @@ func (l *ledger) nextCredit() (_ credit, again bool) {
 func (l *ledger) upToDate() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.deposits.Load() == 0 && l.refunds.Load() == 0 && l.credit.empty() && l.answered == l.calls
+	allSent := l.deposits.Load() == 0 && l.refunds.Load() == 0
+	allAnswered := l.credit.empty() && l.answered == l.calls
+	return allSent && allAnswered
 }
 
 // nextCall returns a new call's number, and that of the latest that was answered.

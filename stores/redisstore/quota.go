@@ -108,10 +108,13 @@ func (q *Quota) GetToken(ctx context.Context, cost uint) (func() error, error) {
 		c := &claim{cost: cost}
 		q.ask(ctx, c)
 		release, err := q.collect(ctx, c)
-		// A retryer that is told to queue may do so at a lower cost than this one.
-		final := cost > q.capacity() && ratelimit.MayQueue(ctx) == nil
-		if q.maxWait <= 0 || !isRefusal(err) || final {
+		if q.maxWait <= 0 || !isRefusal(err) {
 			return release, err
+		}
+		// A cost above the capacity can never be paid. But a retryer that has not yet allowed
+		// queueing is told to queue all the same, since it then comes back with a lower cost.
+		if cost > q.capacity() && ratelimit.MayQueue(ctx) == nil {
+			return nil, err
 		}
 	}
 	if err := ratelimit.MayQueue(ctx); err != nil {
@@ -129,6 +132,7 @@ func (q *Quota) ask(ctx context.Context, claims ...*claim) {
 	}
 }
 
+// submit sends claims, and any credit, through the guard.
 func (q *Quota) submit(ctx context.Context, o storeguard.Options, claims ...*claim) error {
 	_, err := storeguard.Do(ctx, q.guard, o, func(ctx context.Context) (struct{}, error) {
 		return struct{}{}, q.ledger.submit(ctx, claims...)
@@ -206,4 +210,5 @@ func (q *Quota) capacity() uint {
 	return narrow(q.ledger.capacity.Load())
 }
 
+// isLocal reports whether the local quota stands in for the fleet's.
 func (q *Quota) isLocal() bool { return q.guard.Failing("") || q.closed.Load() }

@@ -69,22 +69,22 @@ func (q *Quota) serve() {
 			case <-time.After(pollInterval):
 			}
 		}
-		party := q.line.front(q.Remaining())
-		if len(party) == 0 {
+		group := q.line.front(q.Remaining())
+		if len(group) == 0 {
 			return
 		}
-		progress = q.pay(party)
+		progress = q.pay(group)
 	}
 }
 
-// pay asks for the party's tokens, and reports whether any of it has left the line.
-func (q *Quota) pay(party []*waiter) (progress bool) {
-	ctx, claims := context.Background(), make([]*claim, len(party))
-	for i, w := range party {
+// pay asks for the group's tokens, and reports whether any of its waiters has left the line.
+func (q *Quota) pay(group []*waiter) (progress bool) {
+	ctx, claims := context.Background(), make([]*claim, len(group))
+	for i, w := range group {
 		claims[i] = &claim{cost: w.cost}
 	}
 	q.ask(ctx, claims...)
-	for i, w := range party {
+	for i, w := range group {
 		release, err := q.collect(ctx, claims[i])
 		if isRefusal(err) && w.cost <= q.capacity() {
 			continue
@@ -122,18 +122,18 @@ func (l *line) remove(w *waiter) {
 
 // front returns the first waiter, and those behind it that tokens would pay for too.
 // If it returns none, the serving goroutine must end.
-func (l *line) front(tokens uint) (party []*waiter) {
+func (l *line) front(tokens uint) (group []*waiter) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for e := l.waiters.Front(); e != nil; e = e.Next() {
 		w := e.Value.(*waiter)
-		if w.cost > tokens && len(party) > 0 {
+		if w.cost > tokens && len(group) > 0 {
 			break
 		}
-		party, tokens = append(party, w), tokens-min(w.cost, tokens)
+		group, tokens = append(group, w), tokens-min(w.cost, tokens)
 	}
-	l.serving = len(party) > 0
-	return party
+	l.serving = len(group) > 0
+	return group
 }
 
 // signal has the serving goroutine, if there is one, look again at once.

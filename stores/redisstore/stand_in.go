@@ -16,7 +16,8 @@ type standIn struct {
 	restore func() error // gives back what follow took last; nil before that
 }
 
-// follow sets aside the tokens beyond balance, in place of those that it set aside before.
+// follow lowers the stand-in's balance to the fleet's, by taking the tokens beyond that. It first
+// gives back those that it took the last time, so the balance can also rise.
 func (s *standIn) follow(balance uint) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -51,7 +51,9 @@ func New(client redis.UniversalClient) *Store {
 
 // mustHave panics if client is nil, which would otherwise pass for a server that is down.
 func mustHave(client redis.UniversalClient) {
-	if v := reflect.ValueOf(client); client == nil || v.Kind() == reflect.Pointer && v.IsNil() {
+	v := reflect.ValueOf(client)
+	nilPointer := v.Kind() == reflect.Pointer && v.IsNil()
+	if client == nil || nilPointer {
 		panic("redisstore: the client is nil")
 	}
 }
@@ -84,7 +86,7 @@ func (s *Store) Shard(req window.Request) string {
 func (s *Store) queue(shard string) *windowQueue {
 	q, ok := s.queues.Load(shard)
 	if !ok {
-		q, _ = s.queues.LoadOrStore(shard, &windowQueue{MaxKeys: 256, MaxFlights: 8, Send: s.send})
+		q, _ = s.queues.LoadOrStore(shard, &windowQueue{MaxKeys: 256, MaxInFlight: 8, Send: s.send})
 	}
 	return q.(*windowQueue)
 }

@@ -67,9 +67,11 @@ func (t tester) take(cost uint) window.Decision {
 func (t tester) want(cost uint, allowed bool, remaining uint) {
 	t.Helper()
 	d := t.take(cost)
-	if d.Allowed != allowed || d.Remaining != remaining || (d.RetryAfter > 0) == allowed || d.RetryAfter > t.req.TTL() || d.Degraded {
-		t.Errorf("Take(key %.60q, cost %d) = %+v, want Allowed %v and Remaining %d, with a RetryAfter up to %v only if refused",
-			t.req.Key, cost, d, allowed, remaining, t.req.TTL())
+	if want := (window.Decision{Allowed: allowed, Remaining: remaining, RetryAfter: d.RetryAfter}); d != want {
+		t.Errorf("Take(key %.60q, cost %d) = %+v, want %+v", t.req.Key, cost, d, want)
+	}
+	if waits := d.RetryAfter > 0; waits == allowed || d.RetryAfter > t.req.TTL() {
+		t.Errorf("Take(key %.60q, cost %d) = %+v, want a RetryAfter up to %v, and only if refused", t.req.Key, cost, d, t.req.TTL())
 	}
 }
 

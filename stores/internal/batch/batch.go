@@ -1,118 +1,123 @@
-// Package batch lets concurrent callers share round trips. It adds no delay of its own:
-// jobs gather only while earlier round trips are under way.
 package batch
 
 import (
-	"cmp"
 	"context"
-	"sync"
+	"fmt"
+	"slices"
 	"time"
-
-	"github.com/retryquota/retryquota/storeguard"
 )
 
-// A Queue sends jobs in flights. A flight departs when no other is under way, or when it
-// is full. A key is in one flight at a time, so its jobs are sent in order of arrival.
+// maxAbandoned bounds the calls of Send that go on after all their waiters have given up.
+const maxAbandoned = 4
+
+// A batch is the groups that one call of Send gets.
+type batch[K comparable, J, R any] struct {
+	groups []*Group[K, J, R]
+	q      *Queue[K, J, R]
+	ctx    context.Context
+	cancel context.CancelFunc
+	began  time.Time
+
+	// These are guarded by q.mu.
+	awaited int  // the jobs that have not been given up
+	over    bool // Send has returned, or the batch has been abandoned
+}
+
+// add puts g in the batch, without the jobs whose callers have left: a call that failed must
+// not be counted afterwards. q.mu is held.
 //
-// Set the exported fields before use. It has goroutines only while flights are under way.
-type Queue[K comparable, J, R any] struct {
-	MaxKeys    int // the most groups in a flight
-	MaxFlights int // the most flights under way
-	Send       func(context.Context, []*Group[K, J, R])
-
-	mu        sync.Mutex
-	latest    map[K]*Group[K, J, R] // each key's newest group, until that lands
-	ready     []*Group[K, J, R]     // those that may depart, oldest first
-	flying    int
-	abandoned int           // flights that are still in Send, but no longer count as flying
-	tripTime  time.Duration // of the last flight that was answered
-}
-
-// A Group is the jobs for one key in one flight, in order of arrival. Send sets either
-// Err, or one result for each job.
-type Group[K comparable, J, R any] struct {
-	Key     K
-	Jobs    []J
-	Results []R
-	Err     error
-
-	seats  []*seat[J, R]    // once it has departed, one for each of Jobs
-	flight *flight[K, J, R] // nil until then
-}
-
-// A seat is one call of Do.
-type seat[J, R any] struct {
-	job        J
-	caller     context.Context
-	deadline   time.Time // as in [storeguard.Call.Deadline], or zero
-	gone, sent bool      // whether the caller has left, and the job has departed; guarded by the Queue's mu
-
-	result R
-	landed chan struct{}
-}
-
-// Do has job sent, and returns its result. If the caller of [storeguard.Do] leaves before the
-// job has departed, the job is dropped. After that, Do waits for the answer until ctx ends.
-func (q *Queue[K, J, R]) Do(ctx context.Context, key K, job J) (none R, _ error) {
-	call := storeguard.CallOf(ctx)
-	caller := call.Caller()
-	s := &seat[J, R]{job: job, caller: caller, landed: make(chan struct{})}
-	s.deadline, _ = call.Deadline()
-	g := q.enqueue(ctx, key, s)
-
-	select {
-	case <-s.landed:
-		return s.result, g.Err
-	case <-caller.Done():
-	case <-ctx.Done():
+// In a backlog, add also skips the jobs whose deadline will pass during the round trip.
+// Otherwise every place would go to a job that is about to expire.
+func (b *batch[K, J, R]) add(g *Group[K, J, R]) {
+	q := b.q
+	backlog := len(q.ready) >= q.MaxKeys
+	answerAt := b.began.Add(q.roundTrip + q.roundTrip/4)
+	g.waiters = slices.DeleteFunc(g.waiters, func(w *waiter[J, R]) bool {
+		if w.withdrawn || w.caller.Err() != nil {
+			return true
+		}
+		tooLate := !w.deadline.IsZero() && w.deadline.Before(answerAt)
+		return backlog && tooLate
+	})
+	if len(g.waiters) == 0 {
+		delete(q.latest, g.Key)
+		return
 	}
-	if sent := q.withdraw(s); !sent {
-		return none, cmp.Or(ctx.Err(), caller.Err())
+	g.batch = b
+	g.Jobs = make([]J, len(g.waiters))
+	for i, w := range g.waiters {
+		w.sent, g.Jobs[i] = true, w.job
 	}
-	select {
-	case <-s.landed:
-		return s.result, g.Err
-	case <-ctx.Done():
-		g.flight.giveUp()
-		return none, ctx.Err()
-	}
+	b.groups = append(b.groups, g)
+	b.awaited += len(g.Jobs)
 }
 
-// enqueue adds s to its key's group, which it returns, and starts the flights that are due.
-func (q *Queue[K, J, R]) enqueue(ctx context.Context, key K, s *seat[J, R]) *Group[K, J, R] {
+// run sends the batch, and gives each waiter its result.
+func (b *batch[K, J, R]) run() {
+	b.send()
+	b.cancel()
+
+	q := b.q
 	q.mu.Lock()
-	defer q.mu.Unlock()
-	g := q.group(key)
-	g.seats = append(g.seats, s)
-	if q.flying == 0 { // the flight is this caller's alone, so it can carry the caller's trace
-		q.depart(context.WithoutCancel(ctx))
+	if slices.ContainsFunc(b.groups, func(g *Group[K, J, R]) bool { return g.Err == nil }) {
+		q.roundTrip = time.Since(b.began)
+	}
+	if b.over {
+		q.abandoned--
 	} else {
-		q.depart(context.Background())
+		b.makeWay()
 	}
-	return g
+	q.mu.Unlock()
+
+	for _, g := range b.groups {
+		for i, w := range g.waiters {
+			if g.Err == nil {
+				w.result = g.Results[i]
+			}
+			close(w.done)
+		}
+	}
 }
 
-// withdraw keeps s from being sent, and reports whether it has been already.
-func (q *Queue[K, J, R]) withdraw(s *seat[J, R]) (sent bool) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	s.gone = true
-	return s.sent
+// send calls Send. It turns a panic into an error, since no caller could recover it on this goroutine.
+func (b *batch[K, J, R]) send() {
+	defer func() {
+		if p := recover(); p != nil {
+			for _, g := range b.groups {
+				g.Err = fmt.Errorf("the store's client panicked: %v", p)
+			}
+		}
+	}()
+	b.q.Send(b.ctx, b.groups)
 }
 
-// group returns the group that a new job for key joins. q.mu is held.
-func (q *Queue[K, J, R]) group(key K) *Group[K, J, R] {
-	last := q.latest[key]
-	if last != nil && last.flight == nil {
-		return last
+// giveUp notes that one job's answer is no longer awaited. After the last, the batch is
+// abandoned, so that a dead connection does not hold up other jobs.
+func (b *batch[K, J, R]) giveUp() {
+	b.q.mu.Lock()
+	defer b.q.mu.Unlock()
+	b.awaited--
+	if b.awaited > 0 || b.over {
+		return
 	}
-	g := &Group[K, J, R]{Key: key}
-	if last == nil { // otherwise it is ready when the flight that has its key lands
-		q.ready = append(q.ready, g)
+	b.cancel() // also stops the client from sending it again
+	if b.q.abandoned < maxAbandoned {
+		b.q.abandoned++
+		b.makeWay()
 	}
-	if q.latest == nil {
-		q.latest = map[K]*Group[K, J, R]{}
+}
+
+// makeWay gives the batch's place and its keys to the next batches. q.mu is held.
+func (b *batch[K, J, R]) makeWay() {
+	q := b.q
+	b.over = true
+	q.inFlight--
+	for _, g := range b.groups {
+		if waiting := q.latest[g.Key]; waiting != g {
+			q.ready = append(q.ready, waiting)
+		} else {
+			delete(q.latest, g.Key)
+		}
 	}
-	q.latest[key] = g
-	return g
+	q.sendDue(context.Background())
 }

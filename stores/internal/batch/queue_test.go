@@ -15,7 +15,7 @@ import (
 	"github.com/retryquota/retryquota/storeguard"
 )
 
-// A doubler is a queue whose flights take a second, unless a job is one of these.
+// A doubler is a queue whose batches take a second, unless a job is one of these.
 const (
 	hangs  = -1
 	panics = -2
@@ -24,22 +24,22 @@ const (
 type doubler struct {
 	Queue[string, int, int]
 	log     sync.Mutex
-	flights []string
+	batches []string
 }
 
 func newDoubler(t *testing.T) *doubler {
 	d := new(doubler)
-	d.MaxKeys, d.MaxFlights = 2, 1
+	d.MaxKeys, d.MaxInFlight = 2, 1
 	d.Send = func(_ context.Context, groups []*Group[string, int, int]) {
-		var flight string
+		var batch string
 		for _, g := range groups {
-			flight += fmt.Sprint(g.Key, g.Jobs)
+			batch += fmt.Sprint(g.Key, g.Jobs)
 			for _, job := range g.Jobs {
 				g.Results = append(g.Results, 2*job)
 			}
 		}
 		d.log.Lock()
-		d.flights = append(d.flights, flight)
+		d.batches = append(d.batches, batch)
 		d.log.Unlock()
 		time.Sleep(time.Second)
 		switch groups[0].Jobs[0] {
@@ -52,11 +52,11 @@ func newDoubler(t *testing.T) *doubler {
 	return d
 }
 
-// sent returns the flights so far.
+// sent returns the batches so far.
 func (d *doubler) sent() []string {
 	d.log.Lock()
 	defer d.log.Unlock()
-	return slices.Clone(d.flights)
+	return slices.Clone(d.batches)
 }
 
 // start submits a job, and returns where its outcome will be.
@@ -67,7 +67,7 @@ func (d *doubler) start(ctx context.Context, key string, job int) <-chan string 
 	return outcome
 }
 
-func TestFlights(t *testing.T) {
+func TestBatches(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d, ctx := newDoubler(t), t.Context()
 		impatient, cancel := context.WithTimeout(ctx, time.Millisecond)
@@ -84,22 +84,22 @@ func TestFlights(t *testing.T) {
 			t.Errorf("got %q, want %q", got, want)
 		}
 		if want := []string{"a[1]", "b[3 7]c[4]", "e[-2]a[5]"}; !slices.Equal(d.sent(), want) {
-			t.Errorf("the flights were %q, want %q", d.sent(), want)
+			t.Errorf("the batches were %q, want %q", d.sent(), want)
 		}
 	})
 }
 
-func TestFullFlightsDoNotWait(t *testing.T) {
+func TestFullBatchesDoNotWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := newDoubler(t)
-		d.MaxFlights = 3
+		d.MaxInFlight = 3
 		for _, key := range []string{"a", "a", "b", "c", "d", "e", "f", "g"} {
 			d.start(t.Context(), key, 1)
 		}
 		if want := []string{"a[1]", "b[1]c[1]", "d[1]e[1]"}; !slices.Equal(d.sent(), want) {
-			t.Errorf("the flights under way are %q, want %q", d.sent(), want)
+			t.Errorf("the batches under way are %q, want %q", d.sent(), want)
 		}
-		time.Sleep(time.Minute) // for the rest to land
+		time.Sleep(time.Minute) // for the rest to be answered
 	})
 }
 
@@ -130,7 +130,7 @@ func overload(interval time.Duration, call func(key string) error) int64 {
 		time.Sleep(interval)
 	}
 	wg.Wait()
-	time.Sleep(time.Minute) // for the rest to land
+	time.Sleep(time.Minute) // for the rest to be answered
 	return answered.Load()
 }
 
@@ -165,7 +165,7 @@ func TestHangIsNoticedAfterItsCallerLeft(t *testing.T) {
 	})
 }
 
-func TestAbandonedFlightsGiveUpTheirTurnWithinABound(t *testing.T) {
+func TestAbandonedBatchesGiveUpTheirTurnWithinABound(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := newDoubler(t)
 		for i := range 2 * maxAbandoned {
@@ -173,7 +173,7 @@ func TestAbandonedFlightsGiveUpTheirTurnWithinABound(t *testing.T) {
 			d.start(ctx, "a", hangs)
 			later, cancelLater := context.WithTimeout(t.Context(), 2*time.Minute)
 			if got := <-d.start(later, "a", 1); (got == "2 <nil>") != (i < maxAbandoned) {
-				t.Errorf("behind hung flight %d: %s", i+1, got)
+				t.Errorf("behind hung batch %d: %s", i+1, got)
 			}
 			cancel()
 			cancelLater()
