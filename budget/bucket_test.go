@@ -14,8 +14,10 @@ func TestBucketTimeline(t *testing.T) {
 	b := budget.NewBucket(5, 1, 200)
 	var allowed []uint64
 	for now := uint64(0); now <= 1120; now += 80 {
-		if wait, ok := b.RetryAfter(now, 1); now == 560 && (wait != 40 || !ok) {
-			t.Errorf("RetryAfter at 560 = %d, %v, want 40, true", wait, ok)
+		if now == 560 {
+			if wait, ok := b.RetryAfter(now, 1); wait != 40 || !ok {
+				t.Errorf("RetryAfter at 560 = %d, %v, want 40, true", wait, ok)
+			}
 		}
 		if b.TryAcquireOne(now) {
 			allowed = append(allowed, now)
@@ -28,8 +30,11 @@ func TestBucketTimeline(t *testing.T) {
 
 func TestBucketIsAValue(t *testing.T) {
 	b := budget.NewBucket(0, 0, 0)
-	if b != budget.NewBucket(1, 1, 1) || b.Capacity() != 1 || b.RefillAmount() != 1 || b.RefillInterval() != 1 {
+	if b != budget.NewBucket(1, 1, 1) {
 		t.Errorf("zero arguments gave %+v", b)
+	}
+	if got := [3]uint64{b.Capacity(), b.RefillAmount(), b.RefillInterval()}; got != [3]uint64{1, 1, 1} {
+		t.Errorf("the capacity, amount and interval are %v", got)
 	}
 	before := b
 	b.Available(9)

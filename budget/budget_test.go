@@ -124,8 +124,11 @@ func TestWaitGivesUpBeforeADeadline(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
 		defer cancel()
 		err := b.Wait(ctx, 3)
-		if !errors.Is(err, context.DeadlineExceeded) || !errors.Is(err, budget.ExhaustedError{RetryAfter: 3 * time.Second}) || time.Since(start) != 0 {
-			t.Errorf("%v after %v", err, time.Since(start))
+		if !errors.Is(err, context.DeadlineExceeded) || !errors.Is(err, budget.ExhaustedError{RetryAfter: 3 * time.Second}) {
+			t.Errorf("got %v", err)
+		}
+		if took := time.Since(start); took != 0 {
+			t.Errorf("giving up took %v", took)
 		}
 	})
 }
@@ -165,8 +168,11 @@ func TestRefusalForADeadlineIsNotRetried(t *testing.T) {
 				attempts++
 				return 0, b.Wait(ctx, 5)
 			})
-			if attempts != 1 || quota.Remaining() != 500 || !errors.As(err, new(budget.ExhaustedError)) {
-				t.Errorf("behind %d: %d attempts left %d tokens: %v", ahead, attempts, quota.Remaining(), err)
+			if attempts != 1 || quota.Remaining() != 500 {
+				t.Errorf("behind %d: %d attempts left %d tokens", ahead, attempts, quota.Remaining())
+			}
+			if !errors.As(err, new(budget.ExhaustedError)) {
+				t.Errorf("behind %d: got %v", ahead, err)
 			}
 			if err := <-first; err != nil {
 				t.Error(err)

@@ -144,8 +144,11 @@ func TestRefusalTakesNothing(t *testing.T) {
 		cancel()
 		_, err := q.GetToken(ctx, 1)
 		var canceled interface{ CanceledError() bool }
-		if !errors.Is(err, context.Canceled) || !errors.As(err, &canceled) || !canceled.CanceledError() {
+		if !errors.Is(err, context.Canceled) {
 			t.Errorf("with an ended context: %v", err)
+		}
+		if !errors.As(err, &canceled) || !canceled.CanceledError() {
+			t.Errorf("the SDK would not know %v for a cancellation", err)
 		}
 		if got := q.Remaining(); got != 500 {
 			t.Errorf("%d tokens remain, want 500", got)
@@ -155,8 +158,11 @@ func TestRefusalTakesNothing(t *testing.T) {
 
 func TestNoneNeverRefuses(t *testing.T) {
 	release, err := ratelimit.None.GetToken(t.Context(), math.MaxUint)
-	if err != nil || release() != nil || ratelimit.None.AddTokens(1) != nil {
+	if err != nil {
 		t.Fatal(err)
+	}
+	if err := errors.Join(release(), ratelimit.None.AddTokens(1)); err != nil {
+		t.Error(err)
 	}
 }
 

@@ -83,8 +83,11 @@ func TestTimeoutLeavesTimeToConnect(t *testing.T) {
 					t.Errorf("%s: an answer after %v gave %v", tt.reason, d, err)
 				}
 			}
-			if waited, err := r.call(storeguard.Options{}, never, nil); err == nil || waited != tt.want || r.up("") {
-				t.Errorf("%s: %v after %v, want %v and a store that is down", tt.reason, err, waited, tt.want)
+			if waited, err := r.call(storeguard.Options{}, never, nil); err == nil || waited != tt.want {
+				t.Errorf("%s: %v after %v, want an error after %v", tt.reason, err, waited, tt.want)
+			}
+			if r.up("") {
+				t.Errorf("%s: the store is still up", tt.reason)
 			}
 		})
 	}
@@ -106,8 +109,14 @@ func TestErrorsTakeOnlyTheirShardDown(t *testing.T) {
 		for range 10 {
 			_, _ = r.call(a, 0, errBroken)
 		}
-		if r.reached.Load() != 3 || !r.Failing("a") || r.up("a") || r.Failing("b") || !r.up("b") {
-			t.Errorf("%d calls reached the shard, or the wrong one is down", r.reached.Load())
+		if r.reached.Load() != 3 {
+			t.Errorf("%d calls reached the shard, want 3", r.reached.Load())
+		}
+		if !r.Failing("a") || r.up("a") {
+			t.Error("the broken shard is not down")
+		}
+		if r.Failing("b") || !r.up("b") {
+			t.Error("the other shard is down")
 		}
 		time.Sleep(storeguard.ProbeInterval)
 		for range 2 {

@@ -71,6 +71,16 @@ func hang(t *testing.T) func(window.Request) error {
 
 var errBroken = errors.New("broken")
 
+// decide is Allow for a cost of 1, which must not fail.
+func decide(t *testing.T, l *window.Limiter, key string) window.Decision {
+	t.Helper()
+	d, err := l.Allow(t.Context(), key, 1)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return d
+}
+
 func TestOutageFallsBackAndRecovers(t *testing.T) {
 	for name, fault := range map[string]func(*testing.T) func(window.Request) error{
 		"error": func(*testing.T) func(window.Request) error { return func(window.Request) error { return errBroken } },
@@ -84,8 +94,12 @@ func TestOutageFallsBackAndRecovers(t *testing.T) {
 			f.fault.Store(&outage)
 			for i := range 1000 {
 				start := time.Now()
-				if d, err := l.Allow(t.Context(), "key", 1); err != nil || d.Allowed != (i < 3) || !d.Degraded || time.Since(start) > 250*time.Millisecond {
-					t.Fatalf("%s: %+v, %v after %v", name, d, err, time.Since(start))
+				d := decide(t, l, "key")
+				if d.Allowed != (i < 3) || !d.Degraded {
+					t.Fatalf("%s, call %d: %+v", name, i, d)
+				}
+				if took := time.Since(start); took > 250*time.Millisecond {
+					t.Fatalf("%s, call %d took %v", name, i, took)
 				}
 				time.Sleep(10 * time.Millisecond)
 			}
@@ -121,8 +135,11 @@ func TestFallbackLimit(t *testing.T) {
 	for _, limit := range []uint{0, 7} {
 		f, l := newFaulty(t, 100, func(window.Request) error { return errBroken }, func(o *window.Options) { o.FallbackLimit = limit })
 		got := allowed(t, l, 8, 10)
-		if d, _ := l.Allow(t.Context(), "key", 1); got != int64(limit) || !d.Degraded || d.RetryAfter <= 0 {
-			t.Errorf("FallbackLimit %d allowed %d, then %+v", limit, got, d)
+		if got != int64(limit) {
+			t.Errorf("FallbackLimit %d allowed %d", limit, got)
+		}
+		if d := decide(t, l, "key"); !d.Degraded || d.RetryAfter <= 0 {
+			t.Errorf("FallbackLimit %d refused with %+v", limit, d)
 		}
 		f.wantLog(t, 1, 0)
 	}
@@ -180,8 +197,11 @@ func TestContentionIsNoFailure(t *testing.T) {
 		}
 		start := time.Now()
 		until = start.Add(time.Hour)
-		if d, err := l.Allow(t.Context(), "new", 1); err != nil || d.Allowed || d.Degraded || d.RetryAfter <= 0 || time.Since(start) > 250*time.Millisecond {
-			t.Errorf("when every race is lost: %+v, %v after %v", d, err, time.Since(start))
+		if d := decide(t, l, "new"); d != (window.Decision{RetryAfter: 20 * time.Millisecond}) {
+			t.Errorf("when every race is lost: %+v", d)
+		}
+		if took := time.Since(start); took > 250*time.Millisecond {
+			t.Errorf("losing every race took %v", took)
 		}
 		f.wantLog(t, 0, 0)
 	})
@@ -214,8 +234,8 @@ func TestLostRacesShareOneWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		_, l := newFaulty(t, 3, func(window.Request) error { time.Sleep(time.Second); return window.ErrContended })
 		start := time.Now()
-		if d, err := l.Allow(t.Context(), "key", 1); err != nil || !d.Degraded || time.Since(start) != 1250*time.Millisecond {
-			t.Errorf("got %+v, %v after %v", d, err, time.Since(start))
+		if d := decide(t, l, "key"); !d.Degraded || time.Since(start) != 1250*time.Millisecond {
+			t.Errorf("got %+v after %v", d, time.Since(start))
 		}
 		time.Sleep(time.Second)
 	})
@@ -315,4 +335,7 @@ func TestDoRunsTheOpOnce(t *testing.T) {
 	_ = l.Do(t.Context(), "key", func(context.Context) error { runs++; panic("boom") })
 }
 
-func TestOutsidersStore(t *testing.T) { storetest.Run(t, &cache{values: map[string][]byte{}}) }
+func TestOutsidersStore(t *testing.T) {
+	t.Parallel() // storetest waits in real time
+	storetest.Run(t, &cache{values: map[string][]byte{}})
+}

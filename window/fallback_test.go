@@ -93,7 +93,8 @@ func TestOutageRefusesNobodyWhoIsUnderTheLimit(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				store, start := window.NewMemoryStore(), time.Now()
 				l := newLimiter(t, storeFunc(func(req window.Request) (window.Decision, error) {
-					if at := time.Since(start).Seconds(); 120 <= at && at < 150 || 152 <= at {
+					at := time.Since(start).Seconds()
+					if backBriefly := 150 <= at && at < 152; at >= 120 && !backBriefly {
 						return window.Decision{}, errBroken
 					}
 					return store.Take(t.Context(), req)

@@ -50,7 +50,10 @@ func allowed(t *testing.T, l *window.Limiter, goroutines, n int) int64 {
 	return count.Load()
 }
 
-func TestMemoryStore(t *testing.T) { storetest.Run(t, window.NewMemoryStore()) }
+func TestMemoryStore(t *testing.T) {
+	t.Parallel() // storetest waits in real time
+	storetest.Run(t, window.NewMemoryStore())
+}
 
 func TestBadArgumentsAreNamed(t *testing.T) {
 	for _, per := range []time.Duration{0, -1, math.MaxInt64} {
@@ -117,8 +120,11 @@ func TestIdleKeysLeave(t *testing.T) {
 		live := testheap.Live() - before
 		time.Sleep(3 * time.Second)
 		allowed(t, other, 1, 1) // a call for another key, even in another kind of window
-		if idle := testheap.Live() - before; live < 4<<20 || live > 10<<20 || idle > 1<<18 {
-			t.Errorf("100,000 keys take %d bytes while live, and %d when idle", live, idle)
+		if live < 4<<20 || live > 10<<20 {
+			t.Errorf("100,000 live keys take %d bytes", live)
+		}
+		if idle := testheap.Live() - before; idle > 1<<18 {
+			t.Errorf("100,000 idle keys take %d bytes", idle)
 		}
 		runtime.KeepAlive(l)
 	})

@@ -41,9 +41,19 @@ func TestBucketMatchesItsModel(t *testing.T) {
 			}
 
 			wait, ok := b.RetryAfter(now, cost)
-			exact := (enough(wait) || wait == math.MaxUint64) && (wait == 0 || !enough(wait-1))
-			if ok != (cost <= b.Capacity()) || ok && !exact || b.Available(now) != have.Uint64() || b.TryAcquire(now, cost) != enough(0) {
-				t.Fatalf("seed %d: %+v at %d, for %d: RetryAfter is %d, %v, and the model has %v", seed, b, now, cost, wait, ok, have)
+			suffices, shortest := enough(wait) || wait == math.MaxUint64, wait == 0 || !enough(wait-1)
+			exact, before := suffices && shortest, b
+			var wrong string
+			switch {
+			case ok != (cost <= b.Capacity()), ok && !exact:
+				wrong = "RetryAfter"
+			case b.Available(now) != have.Uint64():
+				wrong = "Available"
+			case b.TryAcquire(now, cost) != enough(0):
+				wrong = "TryAcquire"
+			}
+			if wrong != "" {
+				t.Fatalf("seed %d: %s is wrong for %+v at %d, for %d: the wait is %d, %v, and the model has %v", seed, wrong, before, now, cost, wait, ok, have)
 			}
 			if enough(0) {
 				tokens = new(big.Int).Sub(have, bigOf(cost))

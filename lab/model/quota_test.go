@@ -176,8 +176,11 @@ func TestElasticBound(t *testing.T) {
 				}
 			}
 			time.Sleep(time.Hour)
-			if quota.Capacity() != o.Tokens || o.Trickle > 0 && quota.Remaining() != o.Tokens {
-				t.Fatalf("seed %d: %d of %d after an idle hour", seed, quota.Remaining(), quota.Capacity())
+			if quota.Capacity() != o.Tokens {
+				t.Fatalf("seed %d: a capacity of %d after an idle hour", seed, quota.Capacity())
+			}
+			if o.Trickle > 0 && quota.Remaining() != o.Tokens {
+				t.Fatalf("seed %d: %d tokens after an idle hour", seed, quota.Remaining())
 			}
 		})
 	}

@@ -70,8 +70,11 @@ func TestWindowMatchesItsLog(t *testing.T) {
 					log = append(log, admission{time.Now(), cost})
 					room.Sub(room, bigOf(uint64(cost)))
 				}
-				if err != nil || d.Allowed != want || uint64(d.Remaining) != room.Uint64() {
-					t.Fatalf("seed %d, %+v, cost %d: %+v, %v, want Allowed %v and Remaining %v", seed, req, cost, d, err, want, room)
+				if err != nil {
+					t.Fatalf("seed %d, %+v, cost %d: %v", seed, req, cost, err)
+				}
+				if d.Allowed != want || uint64(d.Remaining) != room.Uint64() {
+					t.Fatalf("seed %d, %+v, cost %d: %+v, want Allowed %v and Remaining %v", seed, req, cost, d, want, room)
 				}
 				return d
 			}
@@ -126,8 +129,11 @@ func TestWindowClockJumps(t *testing.T) {
 		req.Cost = 1
 		back := now.Add(-time.Hour)
 		d := counts.Take(req, back)
-		if d.Allowed || counts.Take(req, now).Allowed || !counts.Take(req, back.Add(d.RetryAfter)).Allowed {
-			t.Errorf("weighted %v: a clock that went back got %+v, or minted room, or waited in vain", weighted, d)
+		if d.Allowed || counts.Take(req, now).Allowed {
+			t.Errorf("weighted %v: a clock that went back minted room", weighted)
+		}
+		if !counts.Take(req, back.Add(d.RetryAfter)).Allowed {
+			t.Errorf("weighted %v: a clock that went back waited %v in vain", weighted, d.RetryAfter)
 		}
 		if d := counts.Take(req, now.AddDate(100, 0, 0)); !d.Allowed || d.Remaining != 9 {
 			t.Errorf("weighted %v: a century later, %+v", weighted, d)

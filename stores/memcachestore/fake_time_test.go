@@ -1,6 +1,7 @@
 package memcachestore_test
 
 import (
+	"math/rand/v2"
 	"slices"
 	"strconv"
 	"strings"
@@ -116,4 +117,48 @@ func TestConnectionsToAVanishedServerAreLeftTogether(t *testing.T) {
 			t.Errorf("it fell back for %v", took)
 		}
 	})
+}
+
+// Each write here crosses several buckets' edges on its way.
+func TestWritersToDifferentBucketsSeeEachOther(t *testing.T) {
+	t.Parallel()
+	const per = 400 * time.Millisecond
+	type call struct{ began, ended time.Time }
+	var (
+		connect = newServer(t)
+		mu      sync.Mutex
+		allowed []call
+	)
+	storecheck.InFakeTime(t, func(t *testing.T) {
+		var wg sync.WaitGroup
+		for i := range uint64(8) {
+			store, rng := connect(t, &storecheck.FakeLink{RoundTrip: 50 * time.Millisecond}), rand.New(rand.NewPCG(i, 0))
+			wg.Go(func() {
+				for range 40 {
+					time.Sleep(time.Duration(rng.Int64N(int64(per)))) // writers that kept in step would all withdraw
+					began := time.Now()
+					if d, _ := store.Take(t.Context(), window.Request{Cost: 1, Limit: 2, Per: per}); d.Allowed {
+						mu.Lock()
+						allowed = append(allowed, call{began, time.Now()})
+						mu.Unlock()
+					}
+				}
+			})
+		}
+		wg.Wait()
+	})
+	for _, first := range allowed {
+		inSpan := 0
+		for _, other := range allowed {
+			if !other.began.Before(first.began) && other.ended.Sub(first.began) <= per {
+				inSpan++
+			}
+		}
+		if inSpan > 2 {
+			t.Errorf("%d were allowed within one window, at a limit of 2", inSpan)
+		}
+	}
+	if len(allowed) < 10 {
+		t.Errorf("only %d were allowed", len(allowed))
+	}
 }

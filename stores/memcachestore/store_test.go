@@ -10,7 +10,6 @@ import (
 	"net"
 	"strconv"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -61,53 +60,6 @@ func TestBusyKeyFarBelowItsLimit(t *testing.T) {
 		})
 	}
 	wg.Wait()
-}
-
-// Each write here crosses several buckets' edges on its way.
-func TestWritersToDifferentBucketsSeeEachOther(t *testing.T) {
-	t.Parallel()
-	const per = 400 * time.Millisecond
-	proxy := testserver.NewSlowProxy(t, testserver.Memcached(t).Addr, 50*time.Millisecond)
-	var (
-		wg   sync.WaitGroup
-		mu   sync.Mutex
-		done [][2]time.Time // when each call that was allowed began and ended
-
-		anyAllowed atomic.Bool
-	)
-	for i := range 8 {
-		store := memcachestore.New(connect(t, proxy.Addr))
-		wg.Go(func() {
-			time.Sleep(time.Duration(i) * 15 * time.Millisecond)
-			for call := 0; call < 10 || call < 100 && !anyAllowed.Load(); call++ {
-				if call >= 10 { // writers that keep in step may all see each other, and all withdraw
-					time.Sleep(rand.N(per))
-				}
-				began := time.Now()
-				if d, _ := store.Take(t.Context(), window.Request{Cost: 1, Limit: 2, Per: per}); d.Allowed {
-					anyAllowed.Store(true)
-					mu.Lock()
-					done = append(done, [2]time.Time{began, time.Now()})
-					mu.Unlock()
-				}
-			}
-		})
-	}
-	wg.Wait()
-	for _, first := range done {
-		inSpan := 0
-		for _, call := range done {
-			if !call[0].Before(first[0]) && call[1].Sub(first[0]) <= per {
-				inSpan++
-			}
-		}
-		if inSpan > 2 {
-			t.Errorf("%d were allowed within one window, at a limit of 2", inSpan)
-		}
-	}
-	if len(done) == 0 {
-		t.Error("none was allowed")
-	}
 }
 
 // A gated store's first write waits until it is let through.
@@ -314,8 +266,11 @@ func TestKeysExpireAfterTheirWindow(t *testing.T) {
 		var seconds time.Duration
 		fmt.Fprintf(conn, "mg %s t\r\n", counterKey(req))
 		line, _ := replies.ReadString('\n')
-		if _, err := fmt.Sscanf(line, "HD t%d", &seconds); err != nil || seconds*time.Second < req.TTL() || seconds*time.Second > req.TTL()+5*time.Second {
-			t.Errorf("a key for %v: %q, want about %v", per, line, req.TTL())
+		if _, err := fmt.Sscanf(line, "HD t%d", &seconds); err != nil {
+			t.Fatalf("a key for %v: %q", per, line)
+		}
+		if ttl := seconds * time.Second; ttl < req.TTL() || ttl > req.TTL()+5*time.Second {
+			t.Errorf("a key for %v expires in %v, want about %v", per, ttl, req.TTL())
 		}
 	}
 }

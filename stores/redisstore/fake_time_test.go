@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -137,9 +138,7 @@ func TestQuotaLeavesTheOldPrimarysConnections(t *testing.T) {
 		take(t, q, 1)
 		failOver()
 		start := time.Now()
-		for q.AddTokens(1) == nil && q.Flush(t.Context()) != nil && time.Since(start) < time.Minute {
-			time.Sleep(50 * time.Millisecond)
-		}
+		testserver.Eventually(t, "a flush", func() bool { return q.AddTokens(1) == nil && q.Flush(t.Context()) == nil })
 		return time.Since(start)
 	})
 }
@@ -199,4 +198,40 @@ func TestNewProcessFarFromAnEmptyQuota(t *testing.T) {
 			wantBalance(t, near, "key", 3)
 		})
 	}
+}
+
+// A round trip that a freeze interrupts would time out, and pass for an outage.
+func TestFlushLeavesNothingUnderWay(t *testing.T) {
+	t.Parallel()
+	addr := testserver.Redis(t, "redis-server").Addr
+	storecheck.InFakeTime(t, func(t *testing.T) {
+		client := fakeClient(t, (&storecheck.FakeLink{RoundTrip: far}).Dial, addr)
+		q, _ := newQuota(t, client, "key", still, func(o *redisstore.QuotaOptions) { o.FlushInterval = far / 2 })
+		check(t, errors.Join(q.AddTokens(1), q.Flush(t.Context()))) // the background flush falls due meanwhile
+		synctest.Wait()
+		if pool := client.PoolStats(); pool.IdleConns != pool.TotalConns {
+			t.Errorf("after Flush, only %d of %d connections are idle", pool.IdleConns, pool.TotalConns)
+		}
+	})
+}
+
+func TestOldDepositsAreNotSentAfterAnOutage(t *testing.T) {
+	t.Parallel()
+	addr := testserver.Redis(t, "redis-server").Addr
+	storecheck.InFakeTime(t, func(t *testing.T) {
+		link := new(storecheck.FakeLink)
+		client := fakeClient(t, link.Dial, addr)
+		q, _ := newQuota(t, client, "key", still, func(o *redisstore.QuotaOptions) { o.Window = time.Second })
+		take(t, q, 100)
+		link.Down.Store(true)
+		if q.AddTokens(1) != nil || q.Flush(t.Context()) == nil {
+			t.Fatal("Flush reached a server that is down")
+		}
+		check(t, q.AddTokens(50))
+		time.Sleep(10 * time.Second) // for probes to fail
+		link.Down.Store(false)
+		time.Sleep(10 * time.Second)
+		check(t, q.Close())
+		wantBalance(t, client, "key", 401)
+	})
 }

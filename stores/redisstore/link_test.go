@@ -326,19 +326,6 @@ func TestCloseLosesNothing(t *testing.T) {
 	wantBalance(t, direct, "key", 500)
 }
 
-// A round trip that a freeze interrupts would time out, and pass for an outage.
-func TestFlushLeavesNothingUnderWay(t *testing.T) {
-	t.Parallel()
-	proxy := testserver.NewSlowProxy(t, anyServer(t), far)
-	q, _ := newQuota(t, connect(t, proxy.Addr), "key", still, patient, func(o *redisstore.QuotaOptions) { o.FlushInterval = far / 2 })
-	check(t, errors.Join(q.AddTokens(1), q.Flush(t.Context()))) // the background flush falls due meanwhile
-	before := proxy.Replies.Load()
-	time.Sleep(3 * far)
-	if late := proxy.Replies.Load() - before; late > 0 {
-		t.Errorf("%d round trips ended after Flush", late)
-	}
-}
-
 func TestFlushDoesNotWaitForAServerThatIsDown(t *testing.T) {
 	t.Parallel()
 	server := testserver.Redis(t, "redis-server")
@@ -352,8 +339,9 @@ func TestFlushDoesNotWaitForAServerThatIsDown(t *testing.T) {
 	check(t, release())
 	for range 15 { // invocations of a Lambda, during which a probe falls due
 		ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
-		if q.AddTokens(1) != nil || q.Flush(ctx) == nil || ctx.Err() != nil {
-			t.Error("Flush succeeded, or waited")
+		check(t, q.AddTokens(1))
+		if err := q.Flush(ctx); err == nil || ctx.Err() != nil {
+			t.Errorf("Flush succeeded, or waited: %v", err)
 		}
 		cancel()
 		time.Sleep(100 * time.Millisecond)
@@ -361,23 +349,6 @@ func TestFlushDoesNotWaitForAServerThatIsDown(t *testing.T) {
 	server.Resume()
 	testserver.Eventually(t, "Flush to succeed", func() bool { return q.Flush(t.Context()) == nil })
 	wantBalance(t, client, "key", 516)
-}
-
-func TestOldDepositsAreNotSentAfterAnOutage(t *testing.T) {
-	t.Parallel()
-	server := testserver.Redis(t, "redis-server")
-	client := connect(t, server.Addr)
-	q, _ := newQuota(t, client, "key", still, func(o *redisstore.QuotaOptions) { o.Window = 10 * time.Millisecond })
-	take(t, q, 100)
-	server.Pause()
-	if q.AddTokens(1) != nil || q.Flush(t.Context()) == nil {
-		t.Fatal("Flush reached a server that is paused")
-	}
-	check(t, q.AddTokens(50))
-	time.Sleep(4 * time.Second) // for a probe to fail
-	server.Resume()
-	check(t, q.Close())
-	wantBalance(t, client, "key", 401)
 }
 
 func TestPauseDoesNotRefillTheQuota(t *testing.T) {

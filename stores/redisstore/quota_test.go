@@ -374,8 +374,14 @@ func TestQuotaLeavesForeignDataAlone(t *testing.T) {
 	check(t, client.Set(t.Context(), storedKey, "precious", 0).Err())
 	q, log := newQuota(t, client, "my orders", still, patient)
 	take(t, q, 500)
-	if got := balance(t, q); got != 0 || q.Remaining() != 0 || client.Get(t.Context(), storedKey).Val() != "precious" || !strings.Contains(log.String(), storedKey) {
-		t.Errorf("the local quota has %d tokens, and the log is %s", got, log)
+	if got := balance(t, q); got != 0 || q.Remaining() != 0 {
+		t.Errorf("the local quota has %d tokens, and reports %d", got, q.Remaining())
+	}
+	if value := client.Get(t.Context(), storedKey).Val(); value != "precious" {
+		t.Errorf("someone else's data became %q", value)
+	}
+	if !strings.Contains(log.String(), storedKey) {
+		t.Errorf("the warning does not name the key: %s", log)
 	}
 	log.Want(t, 1, 0)
 }

@@ -78,9 +78,10 @@ func TestScriptAgreesWithCounts(t *testing.T) {
 				check(t, counts.UnmarshalText(before))
 			}
 			got, err := store.Take(t.Context(), req)
+			check(t, err)
 			wantText, _ := counts.MarshalText()
-			if gotText, _ := server.Get(windowkey.Of(req)); err != nil || got != want || gotText != string(wantText) {
-				t.Fatalf("%+v: got %+v, %v and %q, want %+v and %q", req, got, err, gotText, want, wantText)
+			if gotText, _ := server.Get(windowkey.Of(req)); got != want || gotText != string(wantText) {
+				t.Fatalf("%+v: got %+v and %q, want %+v and %q", req, got, gotText, want, wantText)
 			}
 		}
 	}
@@ -158,8 +159,7 @@ func TestSentinelFailover(t *testing.T) {
 	l, _ := storecheck.Limiter(t, redisstore.New(connect(t, primary.Addr)), 5, storecheck.Patient)
 	storecheck.Flood(t, l, "key", 1, 3)
 	testserver.Eventually(t, "the counts to replicate", func() bool {
-		values := replica.MGet(t.Context(), windowkey.Of(window.Request{Key: "key", Per: time.Hour})).Val()
-		return len(values) == 1 && values[0] != nil && strings.HasSuffix(values[0].(string), " 3 0")
+		return strings.HasSuffix(replica.Get(t.Context(), windowkey.Of(window.Request{Key: "key", Per: time.Hour})).Val(), " 3 0")
 	})
 
 	client, replicated := sentinel(t, primary), replica.Subscribe(t.Context(), "after")
@@ -259,8 +259,13 @@ func TestACL(t *testing.T) {
 			take(t, q, 1)
 			for _, log := range []string{windowLog.String(), quotaLog.String()} {
 				named := regexp.MustCompile(`(?i)(permission|can't run).*\b` + missing + `\b`).MatchString(log)
-				if (log == "") != (missing == "") || missing != "" && !named || strings.Contains(log, "SECRET") {
-					t.Errorf("%s without %q: %s", program, missing, log)
+				switch {
+				case strings.Contains(log, "SECRET"):
+					t.Errorf("%s without %q logs the password: %s", program, missing, log)
+				case missing == "" && log != "":
+					t.Errorf("%s with every permission: %s", program, log)
+				case missing != "" && !named:
+					t.Errorf("%s without %q does not name it: %s", program, missing, log)
 				}
 			}
 		}

@@ -159,8 +159,14 @@ func TestHangIsNoticedAfterItsCallerLeft(t *testing.T) {
 		defer cancel()
 		err := d.guarded(ctx, g, "a", hangs)
 		time.Sleep(6 * time.Second)
-		if got := <-d.start(t.Context(), "a", 1); !errors.Is(err, context.DeadlineExceeded) || !g.Failing("") || got != "2 <nil>" {
-			t.Errorf("got %v, and then %s", err, got)
+		if !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("the caller got %v", err)
+		}
+		if !g.Failing("") {
+			t.Error("the hang was not noticed")
+		}
+		if got := <-d.start(t.Context(), "a", 1); got != "2 <nil>" {
+			t.Errorf("the next job got %s", got)
 		}
 	})
 }

@@ -136,8 +136,11 @@ func exactUnderFaults(t *testing.T, connect Connect, link Link) {
 		}
 	}
 	start := time.Now()
-	running := func() bool { // a run without refusals would show nothing
-		return time.Since(start) < length || refused.Load() < 20 && time.Since(start) < time.Minute
+	running := func() bool {
+		if refused.Load() < 20 { // a run without refusals would show nothing
+			return time.Since(start) < time.Minute
+		}
+		return time.Since(start) < length
 	}
 	for i := range workers {
 		wg.Go(func() {

@@ -3,6 +3,7 @@
 package storecheck
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -178,7 +179,8 @@ func EightProcesses(t *testing.T, addr string) {
 		wg.Go(func() {
 			var allowed, degraded int64
 			out, err := Child(t, addr).Output()
-			if _, scanErr := fmt.Sscan(string(out), &allowed, &degraded); err != nil || scanErr != nil || degraded != 0 {
+			_, scanErr := fmt.Sscan(string(out), &allowed, &degraded)
+			if err := errors.Join(err, scanErr); err != nil || degraded != 0 {
 				t.Errorf("a process said %q: %v", out, err)
 			}
 			total.Add(allowed)
@@ -221,8 +223,11 @@ func OpensFormat1(t *testing.T, store window.Store, set func(key, value string))
 	// The count of 4 is 21 buckets old, and has left the window.
 	set(strings.Replace(TakenKey, "3600", "7200", 1), fmt.Sprintf("rqw1 %d 3 4 0 4", time.Now().Unix()/360-19))
 	d, err := store.Take(t.Context(), window.Request{Key: "taken", Cost: 8, Limit: 10, Per: 2 * time.Hour})
-	if err != nil || d.Allowed || d.Remaining != 7 || d.RetryAfter > 12*time.Minute {
+	if err != nil || d != (window.Decision{Remaining: 7, RetryAfter: d.RetryAfter}) {
 		t.Errorf("old counts that are leaving the window: %+v, %v", d, err)
+	}
+	if d.RetryAfter > 12*time.Minute {
+		t.Errorf("old counts leave the window in %v", d.RetryAfter)
 	}
 
 	const day = 24 * 60 * 60
