@@ -157,8 +157,14 @@ func TestMarksComeBeforeTheUsersClassify(t *testing.T) {
 			return fallback(err)
 		}
 	})
-	if !r.IsErrorRetryable(errFatal) || !r.IsErrorRetryable(errBusy) || r.IsErrorRetryable(retry.Mark(errFatal, retry.Fatal)) {
-		t.Error("want the user's answer, the default's, and the mark's")
+	if !r.IsErrorRetryable(errFatal) {
+		t.Error("the user's Classify was not asked")
+	}
+	if !r.IsErrorRetryable(errBusy) {
+		t.Error("the default, to which it falls back, was not asked")
+	}
+	if r.IsErrorRetryable(retry.Mark(errFatal, retry.Fatal)) {
+		t.Error("the user's Classify overruled a mark")
 	}
 }
 
@@ -199,8 +205,12 @@ func TestBackoffRange(t *testing.T) {
 			}
 			least, most = min(least, d), max(most, d)
 		}
-		if slack := (tt.high - tt.low) / 10; least < tt.low || least > tt.low+slack || most > tt.high || most < tt.high-slack {
-			t.Errorf("%s: delays fill [%v, %v], want [%v, %v)", tt.reason, least, most, tt.low, tt.high)
+		slack := (tt.high - tt.low) / 10
+		if least < tt.low || least > tt.low+slack {
+			t.Errorf("%s: the shortest delay is %v, want just above %v", tt.reason, least, tt.low)
+		}
+		if most > tt.high || most < tt.high-slack {
+			t.Errorf("%s: the longest delay is %v, want just below %v", tt.reason, most, tt.high)
 		}
 	}
 }

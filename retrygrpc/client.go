@@ -73,10 +73,10 @@ func UnaryClientInterceptor(r *retry.Standard, optFns ...func(*Options)) grpc.Un
 func StreamClientInterceptor(r *retry.Standard, optFns ...func(*Options)) grpc.StreamClientInterceptor {
 	c := newClient(r, optFns)
 	return func(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, streamer grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
-		s := &stream{desc: desc, cc: cc, streamer: streamer, turn: make(chan struct{}, 1)}
+		s := &stream{desc: desc, cc: cc, streamer: streamer, lock: make(chan struct{}, 1)}
 		s.ctx, s.cancel = context.WithCancel(ctx)
 		s.rpc.begin(s.ctx, c, method, true, opts)
-		if err := s.guarded(func() error { return s.inTurn(s.open) }); err != nil {
+		if err := s.guarded(func() error { return s.withLock(s.open) }); err != nil {
 			return nil, err
 		}
 		return s, nil

@@ -81,9 +81,9 @@ func TestWhatIsRetried(t *testing.T) {
 						wantSent = 3
 					}
 					err := call(c, t.Context(), opts...)
-					if sent := s.requests() - before; sent != wantSent || stopOf(err).Reason != want || class != row.class {
-						t.Errorf("%d requests, %v, %v; want %d, %v, %v", sent, stopOf(err).Reason, class, wantSent, want, row.class)
-					}
+					wantEqual(t, "requests", s.requests()-before, wantSent)
+					wantEqual(t, "the reason", stopOf(err).Reason, want)
+					wantEqual(t, "the class", class, row.class)
 					if !proto.Equal(status.Convert(err).Proto(), status.Convert(row.err).Proto()) || !errors.Is(err, row.err) {
 						t.Errorf("status %v, want %v", status.Convert(err), row.err)
 					}
@@ -174,9 +174,11 @@ func TestServersWaitIsKept(t *testing.T) {
 					t.Errorf("two waits of 10 s took %v", took)
 				}
 				var hinted interface{ RetryAfter() time.Duration }
-				if !errors.As(err, &hinted) || hinted.RetryAfter() != 10*time.Second || trailer[pushbackKey] != nil {
-					t.Errorf("the wait is not in the error alone: %v, %v", err, trailer)
+				if !errors.As(err, &hinted) {
+					t.Fatalf("%v has no wait", err)
 				}
+				wantEqual(t, "the error's wait", hinted.RetryAfter(), 10*time.Second)
+				wantEqual(t, "waits in the trailers", len(trailer[pushbackKey]), 0)
 
 				// The deadline has not passed, so the status is still the server's.
 				ctx, cancel := context.WithTimeout(t.Context(), time.Second)
@@ -308,8 +310,12 @@ func TestMetadataIsTheLastAttempts(t *testing.T) {
 			if got := fmt.Sprint(status.Code(err), out.header["header"], out.trailer["trailer"], out.peer.Addr); got != fmt.Sprint(last, " [3] [3] ", addr) {
 				t.Errorf("got %s", got)
 			}
-			if details := status.Convert(err).Details(); err != nil && (len(details) != 1 || details[0].(*errdetails.ErrorInfo).GetReason() != "3") {
-				t.Errorf("details %v", details)
+			if err != nil {
+				var reasons []string
+				for _, detail := range status.Convert(err).Details() {
+					reasons = append(reasons, detail.(*errdetails.ErrorInfo).GetReason())
+				}
+				wantEqual(t, "the details", fmt.Sprint(reasons), "[3]")
 			}
 			out.wantFinished(t, last)
 		}
@@ -335,9 +341,9 @@ func TestLastAttemptWithoutConnectionLeavesNoMetadata(t *testing.T) {
 		})...)
 		var out outputs
 		wantStop(t, call(c, t.Context(), out.options()...), codes.Unavailable, retry.AttemptsSpent, 3)
-		if out.header != nil || out.trailer != nil || out.peer.Addr != nil {
-			t.Errorf("got %v", out)
-		}
+		wantEqual(t, "has headers", out.header != nil, false)
+		wantEqual(t, "has trailers", out.trailer != nil, false)
+		wantEqual(t, "the peer", out.peer.Addr, nil)
 		out.wantFinished(t, codes.Unavailable)
 	})
 }

@@ -18,6 +18,9 @@
 //
 // A pushback that is negative or malformed means that the server wants no retry.
 //
+// Aborted alone is not retried, since the caller must start its whole transaction again. Use
+// [retry.Do] for that.
+//
 // To retry other codes, set the retryer's Classify, and fall back on [Classify]. It is asked about
 // every failure but a throttle. What it calls a Throttle or a Conflict is retried for any method,
 // unless the server sent headers, or a RetryInfo and no pushback.

@@ -35,7 +35,7 @@ type attemptError struct {
 	statusError
 	retryable  bool
 	wait       time.Duration
-	contextErr error // of the attempt's context, if the end of that is the failure
+	contextErr error // the attempt's context's error, if the attempt failed because its context ended
 }
 
 func (e *attemptError) RetryableError() bool      { return e.retryable }
@@ -68,14 +68,16 @@ func forRetryer(ctx context.Context, err error, trailer metadata.MD) error {
 // contextErr is ctx.Err, but goes by the clock for a deadline. A call can fail at its
 // deadline a moment before the context has noticed.
 func contextErr(ctx context.Context) error {
-	err := ctx.Err()
-	if deadline, ok := ctx.Deadline(); err == nil && ok && !time.Now().Before(deadline) {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
 		return context.DeadlineExceeded
 	}
-	return err
+	return nil
 }
 
-// A restatedError gives an error another status.
+// A restatedError wraps an error, and shows another status in place of that error's.
 type restatedError struct {
 	statusError
 	status *status.Status
@@ -94,11 +96,14 @@ func forCaller(ctx context.Context, final error) error {
 	return final
 }
 
+// statusOfStop returns the status for the caller of a call under ctx whose retries have stopped.
 func statusOfStop(ctx context.Context, stop *retry.Error) *status.Status {
+	// A call that stops early, because a wait would outlast its deadline, keeps the server's status.
+	stoppedEarly := stop.Last != nil && contextErr(ctx) == nil
 	switch last := statusIn(stop.Last); {
 	case stop.Reason == retry.Canceled:
 		return status.New(codes.Canceled, stop.Error())
-	case stop.Reason == retry.Deadline && (stop.Last == nil || contextErr(ctx) != nil):
+	case stop.Reason == retry.Deadline && !stoppedEarly:
 		return status.New(codes.DeadlineExceeded, stop.Error())
 	case last != nil:
 		return last

@@ -3,6 +3,7 @@ package retrygrpc_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"sync"
@@ -135,9 +136,14 @@ func inMemory(t *testing.T, s *service, opts ...grpc.DialOption) client {
 func inMemoryWith(t *testing.T, s *service, serverOpts []grpc.ServerOption, opts ...grpc.DialOption) client {
 	l := bufconn.Listen(1 << 16)
 	serveOn(t, l, s, serverOpts...)
-	return dial(t, "memory", append(opts, grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
-		return l.DialContext(ctx)
-	}))...)
+	return dial(t, "memory", append(opts, dialing(func(string) *bufconn.Listener { return l }))...)
+}
+
+// dialing makes a client connect in memory, to the listener that pick returns for an address.
+func dialing(pick func(addr string) *bufconn.Listener) grpc.DialOption {
+	return grpc.WithContextDialer(func(ctx context.Context, addr string) (net.Conn, error) {
+		return pick(addr).DialContext(ctx)
+	})
 }
 
 // unreachable connects to nothing.
@@ -202,9 +208,13 @@ func stopOf(err error) *retry.Error {
 
 func wantStop(t *testing.T, err error, code codes.Code, reason retry.Reason, attempts int) {
 	t.Helper()
-	if stop := stopOf(err); status.Code(err) != code || stop.Reason != reason || stop.Attempts != attempts {
-		t.Errorf("got %v, %v after %d attempts (%v); want %v, %v after %d", status.Code(err), stop.Reason, stop.Attempts, err, code, reason, attempts)
+	type ending struct {
+		code     codes.Code
+		reason   retry.Reason
+		attempts int
 	}
+	stop := stopOf(err)
+	wantEqual(t, fmt.Sprint(err), ending{status.Code(err), stop.Reason, stop.Attempts}, ending{code, reason, attempts})
 }
 
 func must[T any](v T, err error) T {
@@ -212,4 +222,11 @@ func must[T any](v T, err error) T {
 		panic(err)
 	}
 	return v
+}
+
+func wantEqual[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %+v, want %+v", what, got, want)
+	}
 }

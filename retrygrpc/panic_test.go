@@ -2,6 +2,7 @@ package retrygrpc_test
 
 import (
 	"context"
+	"fmt"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -86,9 +87,11 @@ func TestPanicEndsTheCall(t *testing.T) {
 				recovered := panicOf(func() { _ = call(c, foreignContext{t.Context()}, retrygrpc.Repeatable()) })
 				synctest.Wait()
 				left := goroutinesIn("propagateCancel", "newClientStream", "retrygrpc.(*")
-				if recovered != step || quota.Remaining() != 100 || endings.Load() != 1 || left != 0 {
-					t.Errorf("%s of attempt %d: recovered %v; balance %d; %d endings; %d goroutines left", step, attempt, recovered, quota.Remaining(), endings.Load(), left)
-				}
+				where := fmt.Sprintf("%s of attempt %d: ", step, attempt)
+				wantEqual[any](t, where+"the panic", recovered, step)
+				wantEqual(t, where+"the balance", quota.Remaining(), 100)
+				wantEqual(t, where+"endings", endings.Load(), 1)
+				wantEqual(t, where+"goroutines left", left, 0)
 				s := &service{handle: hang}
 				wantOneSlot(t, inMemory(t, s, retrygrpc.DialOptions(r)...), s)
 			})

@@ -3,16 +3,17 @@ package retrygrpc_test
 import (
 	"context"
 	"flag"
-	"net"
 	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"google.golang.org/grpc"
 	pb "google.golang.org/grpc/interop/grpc_testing"
+	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/retryquota/retryquota/retry"
 	"github.com/retryquota/retryquota/retrygrpc"
@@ -22,17 +23,25 @@ var compare = flag.Bool("compare", false, "run restarts and sick replicas with o
 
 // restart sends 500 calls a second, not idempotent, while the server is stopped gracefully
 // and started again. The calls go on for after. It returns how many were made and how many failed.
-func restart(t *testing.T, downtime, after time.Duration, opts []grpc.DialOption) (calls, lost int) {
+func restart(t *testing.T, downtime, after time.Duration, opts func() []grpc.DialOption) (calls, lost int) {
+	synctest.Test(t, func(t *testing.T) { calls, lost = restartInBubble(t, downtime, after, opts()) })
+	return calls, lost
+}
+
+func restartInBubble(t *testing.T, downtime, after time.Duration, opts []grpc.DialOption) (calls, lost int) {
 	const before, gap = 300 * time.Millisecond, 2 * time.Millisecond
 	s := handling(func(context.Context) error { return nil })
-	l := must(net.Listen("tcp", "127.0.0.1:0"))
-	first, c := serveOn(t, l, s), dial(t, l.Addr().String(), opts...)
+	var l atomic.Pointer[bufconn.Listener]
+	l.Store(bufconn.Listen(1 << 16))
+	first := serveOn(t, l.Load(), s)
+	c := dial(t, "memory", append(opts, dialing(func(string) *bufconn.Listener { return l.Load() }))...)
 	var wg sync.WaitGroup
 	wg.Go(func() {
 		time.Sleep(before)
 		first.GracefulStop()
 		time.Sleep(downtime)
-		serveOn(t, must(net.Listen("tcp", l.Addr().String())), s)
+		l.Store(bufconn.Listen(1 << 16))
+		serveOn(t, l.Load(), s)
 	})
 
 	var failed atomic.Int64
@@ -54,16 +63,15 @@ func restart(t *testing.T, downtime, after time.Duration, opts []grpc.DialOption
 	return calls, int(failed.Load())
 }
 
+func defaultDialOptions() []grpc.DialOption { return retrygrpc.DialOptions(retry.NewStandard()) }
+
 // By default grpc-go dials again after exactly 1 s, so the longer restart just misses that.
 func TestRestartIsRiddenOut(t *testing.T) {
 	for _, downtime := range []time.Duration{time.Second, 1100 * time.Millisecond} {
-		t.Run(downtime.String(), func(t *testing.T) {
-			t.Parallel()
-			// Without retries, 500 or more are lost.
-			if calls, lost := restart(t, downtime, time.Second, retrygrpc.DialOptions(retry.NewStandard())); lost > 25 {
-				t.Errorf("lost %d of %d calls", lost, calls)
-			}
-		})
+		// Without retries, 500 or more are lost.
+		if calls, lost := restart(t, downtime, time.Second, defaultDialOptions); lost > 0 {
+			t.Errorf("away for %v: lost %d of %d calls", downtime, lost, calls)
+		}
 	}
 	if *compare {
 		compareRestarts(t)
@@ -74,12 +82,14 @@ func compareRestarts(t *testing.T) {
 	const threeAttempts = `{"methodConfig": [{"name": [{}], "retryPolicy": {"maxAttempts": 3, "initialBackoff": "0.05s",
 		"maxBackoff": "20s", "backoffMultiplier": 2, "retryableStatusCodes": ["UNAVAILABLE"]}}]}`
 	for _, downtime := range []time.Duration{time.Second, 1500 * time.Millisecond} {
-		for name, opts := range map[string][]grpc.DialOption{
-			"DialOptions":            retrygrpc.DialOptions(retry.NewStandard()),
-			"DialOptions, MaxHold 0": retrygrpc.DialOptions(retry.NewStandard(func(o *retry.StandardOptions) { o.MaxHold = 0 })),
-			"the interceptors alone": interceptors(retry.NewStandard()),
-			"grpc-go's retry policy": {grpc.WithDefaultServiceConfig(threeAttempts)},
-			"no retries":             nil,
+		for name, opts := range map[string]func() []grpc.DialOption{
+			"DialOptions": defaultDialOptions,
+			"DialOptions, MaxHold 0": func() []grpc.DialOption {
+				return retrygrpc.DialOptions(retry.NewStandard(func(o *retry.StandardOptions) { o.MaxHold = 0 }))
+			},
+			"the interceptors alone": func() []grpc.DialOption { return interceptors(retry.NewStandard()) },
+			"grpc-go's retry policy": func() []grpc.DialOption { return []grpc.DialOption{grpc.WithDefaultServiceConfig(threeAttempts)} },
+			"no retries":             func() []grpc.DialOption { return nil },
 		} {
 			calls, lost := restart(t, downtime, 3*time.Second, opts)
 			t.Logf("away for %v, %s: lost %d of %d", downtime, name, lost, calls)

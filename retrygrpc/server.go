@@ -57,7 +57,7 @@ func (s *watchedStream) Context() context.Context { return s.ctx }
 // A watcher learns how the calls beneath a handler end.
 type watcher struct {
 	gaveUp   func() bool
-	received atomic.Pointer[delay] // the latest with which a call ended
+	received atomic.Pointer[delay] // the latest wait that a call beneath ended with
 }
 
 type watcherKey struct{}
@@ -95,22 +95,31 @@ func noteWait(ctx context.Context, err error) {
 	}
 }
 
-// answer returns the error for the caller of a handler that has returned err, and sets the signal.
+// answer returns the error for the caller of a handler that has returned err. If a call beneath
+// gave up, it also sets the trailer that tells the caller not to retry.
 func (w *watcher) answer(ctx context.Context, err error) error {
 	if err == nil {
 		return nil
 	}
 	err = w.withWait(err)
-	if w.gaveUp() && !hasOwnPushback(ctx) && w.invitesRetry(err) {
+	if !w.gaveUp() || hasOwnPushback(ctx) {
+		return err
+	}
+	if w.invitesRetry(err) {
 		_ = grpc.SetTrailer(ctx, metadata.Pairs(pushbackKey, "-1")) // it fails only if the caller has gone
 	}
 	return err
 }
 
-// withWait adds to the status of the handler's error the wait that it has lost on its way up.
+// withWait adds a RetryInfo to the handler's error, if that passes on the failure of a call that was
+// told to wait. A pushback is a trailer, so the status alone does not carry it.
 func (w *watcher) withWait(err error) error {
 	st, d := status.Convert(err), cmp.Or(delayIn(err), w.received.Load())
-	if _, has := retryInfoWait(st); has || d == nil || st.Code() != d.status.Code() || !strings.Contains(st.Message(), d.status.Message()) {
+	if _, hasWait := retryInfoWait(st); hasWait || d == nil {
+		return err
+	}
+	sameFailure := st.Code() == d.status.Code() && strings.Contains(st.Message(), d.status.Message())
+	if !sameFailure {
 		return err
 	}
 	st, failed := st.WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(d.wait)})
@@ -143,6 +152,9 @@ func hasOwnPushback(ctx context.Context) bool {
 // passedOn reports whether the wait in err's RetryInfo is not the handler's own: err is that of
 // a call beneath it, or a copy of that error's status.
 func (w *watcher) passedOn(err error, wait time.Duration) bool {
+	if errors.As(err, new(*retry.Error)) || errors.As(err, new(*pushbackError)) {
+		return true
+	}
 	received := w.received.Load()
-	return errors.As(err, new(*retry.Error)) || errors.As(err, new(*pushbackError)) || received != nil && received.wait == wait
+	return received != nil && received.wait == wait
 }

@@ -175,9 +175,11 @@ func TestPushbackCrossesAProxyAsRetryInfo(t *testing.T) {
 				err := call(proxyTo(t, s, row.limit, quick()...), t.Context(), row.opts...)
 				wantStop(t, err, codes.ResourceExhausted, row.stop, row.attempts)
 				waits := time.Duration(row.requests-1) * 2 * time.Second
-				if s.requests() != row.requests || time.Since(began) < waits || status.Convert(err).Message() != "slow down" {
-					t.Errorf("%s: %d requests in %v: %v", row.reason, s.requests(), time.Since(began), err)
+				if took := time.Since(began); took < waits {
+					t.Errorf("%s: took %v, want at least %v", row.reason, took, waits)
 				}
+				wantEqual(t, row.reason+": requests", s.requests(), row.requests)
+				wantEqual(t, row.reason+": the message", status.Convert(err).Message(), "slow down")
 			})
 		}
 	})

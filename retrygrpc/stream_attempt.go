@@ -16,7 +16,7 @@ type attempt struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 
-	// These belong to whoever has the stream's turn.
+	// These belong to whoever holds the stream's lock.
 	report   report
 	over     bool            // grpc-go has ended the attempt, and writes to report no more
 	timer    context.Context // the latest that was started; it ends when AttemptTimeout passes

@@ -147,9 +147,12 @@ func TestStreamsContextOutlivesAnAttempt(t *testing.T) {
 	early := stream.Context()
 	must(stream.Recv())
 	for _, ctx := range []context.Context{early, stream.Context()} {
-		if p, ok := peer.FromContext(ctx); !ok || p.Addr.String() != addr || ctx.Err() != nil {
-			t.Errorf("peer %v, error %v", p, ctx.Err())
+		p, ok := peer.FromContext(ctx)
+		if !ok {
+			t.Fatal("the context has no peer")
 		}
+		wantEqual(t, "the peer", p.Addr.String(), addr)
+		wantEqual(t, "the context's error", ctx.Err(), nil)
 	}
 }
 
@@ -163,9 +166,9 @@ func TestOnlyTheOpeningOfOtherStreamsIsRetried(t *testing.T) {
 	c := dial(t, listen(t, s), quick()...)
 	_, twoWayErr := drain(must(c.FullDuplexCall(t.Context(), retrygrpc.Repeatable())))
 	_, uploadErr := must(c.StreamingInputCall(t.Context(), retrygrpc.Repeatable())).CloseAndRecv()
-	if status.Code(twoWayErr) != codes.Unavailable || status.Code(uploadErr) != codes.Unavailable || s.requests() != 2 {
-		t.Errorf("%d requests: %v, %v", s.requests(), twoWayErr, uploadErr)
-	}
+	wantEqual(t, "a two-way stream", status.Code(twoWayErr), codes.Unavailable)
+	wantEqual(t, "an upload", status.Code(uploadErr), codes.Unavailable)
+	wantEqual(t, "requests", s.requests(), 2)
 }
 
 // A foreignContext hides its parent from package context, which must then run a goroutine
@@ -314,9 +317,10 @@ func TestFailedSendIsRetried(t *testing.T) {
 		return stream, err
 	})
 	c := dial(t, listen(t, afterFailures(0, sending(nil, "a"))), append(quick(), twoFailedSends)...)
-	if text, err := drain(must(c.StreamingOutputCall(t.Context(), new(request), retrygrpc.Repeatable()))); text != "a" || err != nil || opened != 3 {
-		t.Errorf("got %q, %v from stream %d", text, err, opened)
-	}
+	text, err := drain(must(c.StreamingOutputCall(t.Context(), new(request), retrygrpc.Repeatable())))
+	wantEqual(t, "the error", err, nil)
+	wantEqual(t, "the messages", text, "a")
+	wantEqual(t, "streams opened", opened, 3)
 }
 
 func TestStreamWhoseRetryFailsToOpenStaysUsable(t *testing.T) {
@@ -326,9 +330,11 @@ func TestStreamWhoseRetryFailsToOpenStaysUsable(t *testing.T) {
 	})...)
 	stream := must(c.StreamingOutputCall(t.Context(), new(request), retrygrpc.Repeatable()))
 	header, headerErr := stream.Header()
-	if header != nil || headerErr != nil || stream.Trailer() != nil || stream.CloseSend() != nil || stream.Context().Err() == nil {
-		t.Errorf("header %v, %v; trailer %v; context %v", header, headerErr, stream.Trailer(), stream.Context().Err())
-	}
+	wantEqual(t, "has headers", header != nil, false)
+	wantEqual(t, "Header's error", headerErr, nil)
+	wantEqual(t, "has trailers", stream.Trailer() != nil, false)
+	wantEqual(t, "CloseSend's error", stream.CloseSend(), nil)
+	wantEqual(t, "the context has ended", stream.Context().Err() != nil, true)
 	if _, err := stream.Recv(); status.Code(err) != codes.Canceled {
 		t.Errorf("got %v", err)
 	}

@@ -39,8 +39,8 @@ var (
 
 // ofBegin returns the error of an attempt that could not begin its transaction.
 func ofBegin(err error) error {
-	handshakeCutOff := errors.Is(err, io.EOF)
-	if handshakeCutOff || saysConnectionLost(err) || noPrimary.MatchString(fmt.Sprint(err)) {
+	lost := errors.Is(err, io.EOF) || saysConnectionLost(err) // an io.EOF here is a handshake that was cut off
+	if lost || noPrimary.MatchString(fmt.Sprint(err)) {
 		return connectionError{err}
 	}
 	return err

@@ -116,11 +116,12 @@ func TestTransactWith(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			s := &script{step: tt.step, err: tt.err}
 			err := retrysql.TransactWith(t.Context(), withTimeout(), s.begin, work)
+			saysUnknown := errors.Is(err, unknown) && err.Error() == unknown.Error()
 			ok := map[string]bool{
 				"nil":     err == nil,
 				"same":    err == tt.err, //nolint:errorlint // it must not be wrapped
 				"fatal":   errors.Is(err, tt.err) && retry.Classify(err) == retry.Fatal,
-				"unknown": errors.Is(err, unknown) && errors.Is(err, tt.err) && err.Error() == unknown.Error(),
+				"unknown": saysUnknown && errors.Is(err, tt.err),
 			}[tt.want]
 			if steps := strings.Join(s.steps, " "); !ok || steps != tt.steps {
 				t.Errorf("%v in %s: got %v after %q, want %s after %q", tt.err, tt.step, err, steps, tt.want, tt.steps)

@@ -43,6 +43,13 @@ func check(t testing.TB, err error) {
 	}
 }
 
+func wantEqual[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %+v, want %+v", what, got, want)
+	}
+}
+
 func fast(o *retry.StandardOptions) { o.MaxBackoff = time.Millisecond }
 
 // An api is a server that always gives one answer.
@@ -150,8 +157,11 @@ func expect(t *testing.T, what string, err error, class retry.Class, wait time.D
 	t.Helper()
 	err = fmt.Errorf("wrapped: %w", err)
 	delay, _ := retry.NewStandard(fast).RetryDelay(1, err)
-	if got := retry.Classify(err); got != class || delay < wait*9/10 || delay > wait*6/5+time.Millisecond {
-		t.Errorf("%s: %v with a wait of %v, want %v and %v: %v", what, got, delay, class, wait, err)
+	if got := retry.Classify(err); got != class {
+		t.Errorf("%s: %v, want %v: %v", what, got, class, err)
+	}
+	if delay < wait*9/10 || delay > wait*6/5+time.Millisecond {
+		t.Errorf("%s: a wait of %v, want %v: %v", what, delay, wait, err)
 	}
 }
 
@@ -208,9 +218,9 @@ func TestRetriesDoNotMultiply(t *testing.T) {
 		post := count(503, func(ctx context.Context, a *api) error {
 			return call(ctx, a.overRetryHTTP(), http.MethodPost, a.URL+"/")
 		})
-		if alone != 3 || get != 3 || post != 1 {
-			t.Errorf("%s: %d requests under Do; over retryhttp too, %d GETs and %d POSTs", name, alone, get, post)
-		}
+		wantEqual(t, name+": requests under Do", alone, 3)
+		wantEqual(t, name+": GETs under Do and retryhttp", get, 3)
+		wantEqual(t, name+": POSTs under Do and retryhttp", post, 1)
 	}
 	if n := count(503, func(_ context.Context, a *api) error {
 		return callGoogle(t.Context(), a.overRetryHTTP(), http.MethodPost, a.URL)

@@ -108,8 +108,11 @@ func TestTenLoopsLastUntilTheirDeadline(t *testing.T) {
 				wg.Go(func() {
 					attempts := 0
 					err := loop(ctx, r, func() { attempts++ })
-					if !errors.Is(err, context.DeadlineExceeded) || time.Since(start) < deadline-maxBackoff || attempts < 80 || attempts > 180 {
-						t.Errorf("%s: after %v and %d attempts: %v", name, time.Since(start), attempts, err)
+					if !errors.Is(err, context.DeadlineExceeded) || time.Since(start) < deadline-maxBackoff {
+						t.Errorf("%s: after %v: %v", name, time.Since(start), err)
+					}
+					if attempts < 80 || attempts > 180 {
+						t.Errorf("%s: %d attempts, want about 120", name, attempts)
 					}
 				})
 			}
@@ -137,8 +140,10 @@ func TestASubscriptionThatWorkedReconnectsSoon(t *testing.T) {
 			}
 			return 1, io.EOF
 		})
-		if took := time.Since(start); err != nil || sessions != 101 || took > 100*time.Second {
-			t.Errorf("%v after %d sessions and %v", err, sessions, took)
+		check(t, err)
+		wantEqual(t, "sessions", sessions, 101)
+		if took := time.Since(start); took > 100*time.Second {
+			t.Errorf("took %v, which is more than a first backoff for each", took)
 		}
 	})
 }

@@ -212,7 +212,10 @@ func testFaults(t *testing.T, d database, driver string, faults ...fault) {
 			ok := err == nil && got == 2
 			switch {
 			case f == lateReply: // any commit may be late, and some drivers wait for it
-				ok = ok || unknown && (got == 2 || got == 0 && !reachedCommit)
+				if unknown {
+					neverSent := got == 0 && !reachedCommit
+					ok = got == 2 || neverSent
+				}
 			case reachedCommit && f == cutBefore:
 				ok = unknown && got == 0
 			case reachedCommit:
@@ -266,8 +269,10 @@ func testDeadlock(t *testing.T, d database, driver string) {
 		})
 	}
 	wg.Wait()
-	if a, b := balanceA(), balanceB(); a != 2 || b != 2 || conflicts.Load() == 0 {
-		t.Errorf("a deadlock: balances of %d and %d after %d conflicts", a, b, conflicts.Load())
+	wantBalance(t, balanceA, 2)
+	wantBalance(t, balanceB, 2)
+	if conflicts.Load() == 0 {
+		t.Error("the deadlock was no conflict")
 	}
 }
 
@@ -275,9 +280,9 @@ func testPanic(t *testing.T, d database, driver string) {
 	p := openPool(t, driver, d.dsn(d.addr))
 	increment, balance := d.newAccount(t)
 	defer func() {
-		if got := recover(); got != "oops" || p.inUse() != 0 || balance() != 0 {
-			t.Errorf("a panic: recovered %v, with %d connections in use", got, p.inUse())
-		}
+		wantEqual(t, "the panic", recover(), "oops")
+		wantEqual(t, "connections in use after a panic", p.inUse(), 0)
+		wantBalance(t, balance, 0)
 	}()
 	_ = p.transact(t.Context(), retry.NewStandard(), func(exec execFunc) error {
 		check(t, exec(increment))
@@ -294,9 +299,11 @@ func testRefusedCommit(t *testing.T, d database, driver, statement string) {
 		defer func() { _ = exec(statement) }()
 		return exec(increment)
 	})
-	if err == nil || errors.Is(err, retrysql.ErrCommitUnknown) || attempts != 1 || balance() != 0 {
-		t.Errorf("%s: %v after %d attempts", statement, err, attempts)
+	if err == nil || errors.Is(err, retrysql.ErrCommitUnknown) {
+		t.Errorf("%s: got %v, want the driver's error", statement, err)
 	}
+	wantEqual(t, statement+": attempts", attempts, 1)
+	wantBalance(t, balance, 0)
 }
 
 // testSlowStatement lets the first attempt time out in statement.
@@ -310,9 +317,10 @@ func testSlowStatement(t *testing.T, d database, driver, statement string) {
 		}
 		return exec(statement)
 	})
-	if err != nil || attempts < 2 || balance() != 1 {
+	if err != nil || attempts < 2 {
 		t.Errorf("%s: %v after %d attempts", statement, err, attempts)
 	}
+	wantBalance(t, balance, 1)
 }
 
 // testIdleSession lets PostgreSQL close the pool's connection, sooner than the pool would check it.
@@ -344,9 +352,10 @@ func testConn(t *testing.T, d database) {
 		<-ctx.Done()
 		return err
 	})
-	if !errors.Is(err, context.DeadlineExceeded) || attempts != 2 || balance() != 0 {
+	if !errors.Is(err, context.DeadlineExceeded) || attempts != 2 {
 		t.Errorf("a Conn: %v after %d attempts", err, attempts)
 	}
+	wantBalance(t, balance, 0)
 }
 
 func TestSQLite(t *testing.T) {
@@ -367,9 +376,10 @@ func TestSQLite(t *testing.T) {
 				var conflicts atomic.Int64
 				r := countingConflicts(&conflicts, func() { _ = other.Rollback() })
 				err = openPool(t, driver, d.dsn(d.addr)).transact(t.Context(), r, func(exec execFunc) error { return exec(increment) })
-				if _ = other.Rollback(); err != nil || conflicts.Load() != 1 || balance() != 1 {
-					t.Errorf("beside %s: %v after %d conflicts", strings.Fields(blocker)[0], err, conflicts.Load())
-				}
+				_ = other.Rollback()
+				check(t, err)
+				wantEqual(t, "conflicts beside "+strings.Fields(blocker)[0], conflicts.Load(), 1)
+				wantBalance(t, balance, 1)
 			}
 
 			shared := open(t, driver, "file:"+d.addr+"?cache=shared")
@@ -394,9 +404,11 @@ func testDatabaseRecipe(t *testing.T, d database) {
 		db := open(t, "postgres", d.dsn(c.addr))
 		err := debit(t.Context(), retry.NewStandard(fast), db, 0, 100)
 		check(t, errors.Join(db.Close(), d.QueryRowContext(t.Context(), "SELECT balance FROM accounts WHERE id = 0").Scan(&balance)))
-		if balance != 400 || errors.Is(err, retrysql.ErrCommitUnknown) != c.hitCommit.Load() || !c.hit() {
-			t.Fatalf("message %d: a balance of %d, and %v", nth, balance, err)
+		if !c.hit() {
+			t.Fatalf("the transaction ended before message %d: %v", nth, err)
 		}
+		wantEqual(t, fmt.Sprint("the balance after a cut at message ", nth), balance, 400)
+		wantEqual(t, fmt.Sprint("ErrCommitUnknown after a cut at message ", nth), errors.Is(err, retrysql.ErrCommitUnknown), c.hitCommit.Load())
 		if c.hitCommit.Load() {
 			return
 		}

@@ -41,6 +41,13 @@ func check(t *testing.T, err error) {
 	}
 }
 
+func wantEqual[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %+v, want %+v", what, got, want)
+	}
+}
+
 // A tally is a retryer that counts its retries by their class.
 type tally struct {
 	*retry.Standard
@@ -86,8 +93,13 @@ func testSerializationFailures(t *testing.T, pool *pgxpool.Pool) {
 	check(t, pool.QueryRow(t.Context(), "SELECT sum(balance) FROM accounts").Scan(&sum))
 	conflicts := r.retries[retry.Conflict].Load()
 	t.Logf("%d of %d committed, after %d conflicts", committed.Load(), workers*each, conflicts)
-	if sum != committed.Load() || sum < workers*each*95/100 || conflicts == 0 || r.quota.Remaining() != 500 {
-		t.Errorf("the balances add up to %d, and %d tokens are left", sum, r.quota.Remaining())
+	wantEqual(t, "the sum of the balances", sum, committed.Load())
+	wantEqual(t, "tokens", r.quota.Remaining(), 500)
+	if sum < workers*each*95/100 {
+		t.Error("too few were committed")
+	}
+	if conflicts == 0 {
+		t.Error("there was no conflict")
 	}
 }
 
@@ -127,9 +139,11 @@ func testInvalidInput(t *testing.T, pool *pgxpool.Pool) {
 		attempts++
 		return pool.Exec(ctx, "SELECT 'connection reset by peer'::int")
 	})
-	if answer, ok := errors.AsType[*pgconn.PgError](err); !ok || answer.Code != "22P02" || attempts != 1 || r.quota.Remaining() != 401 {
-		t.Errorf("%v after %d attempts, with %d tokens", err, attempts, r.quota.Remaining())
+	if answer, ok := errors.AsType[*pgconn.PgError](err); !ok || answer.Code != "22P02" {
+		t.Errorf("got %v, want 22P02", err)
 	}
+	wantEqual(t, "attempts", attempts, 1)
+	wantEqual(t, "tokens", r.quota.Remaining(), 401)
 }
 
 // Workers query in a loop while the server is stopped, and started half a second later.
