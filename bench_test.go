@@ -320,7 +320,7 @@ func httpWorkloads(ctx context.Context, add addFunc) {
 	for _, hosts := range []int{1000, 10_000, 100_000} {
 		add(fmt.Sprint("HTTP/get/hosts=", hosts), anyAllocs, over(200, http.MethodGet, nil, hosts))
 	}
-	add("HTTP/post", 22, over(200, http.MethodPost, make([]byte, 1<<20), 1))
+	add("HTTP/post", 23, over(200, http.MethodPost, make([]byte, 1<<20), 1))
 	add("HTTP/outage", anyAllocs, over(503, http.MethodGet, nil, 1))
 	add("HTTP/WithOptions", anyAllocs, func() func(int) {
 		transport := retryhttp.NewTransport(stub(200))

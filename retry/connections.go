@@ -10,13 +10,13 @@ import (
 )
 
 func init() {
-	conns.Of = func(r any) conns.Retryer { return (*connections)(r.(*Standard)) }
+	conns.Register(func(r any) conns.Retryer { return (*connections)(r.(*Standard)) })
 }
 
 // connections is a Standard with the methods of a conns.Retryer.
 type connections Standard
 
-func (c *connections) Watch() *conns.Watch {
+func (c *connections) Tracker() *conns.Tracker {
 	if c.opts.KeepConnections {
 		return nil
 	}
@@ -36,7 +36,7 @@ func (c *connections) begin(req *smithyhttp.Request) conns.Attempt {
 	if req.GetStream() != nil {
 		size = req.ContentLength
 	}
-	attempt := c.Watch().Begin(req.Request, size, replayOf(req) == ReplaySafe)
+	attempt := c.Tracker().Begin(req.Request, size, replayOf(req) == ReplaySafe, nil)
 	req.Close = req.Close || attempt.Retires
 	return attempt
 }

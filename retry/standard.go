@@ -30,7 +30,7 @@ type dependency struct {
 	gate    hold.Gate
 	pacer   pace.Pacer // hears of throttles only under Adaptive
 	limiter *pace.Limiter
-	conns   conns.Watch
+	conns   conns.Tracker
 
 	// These two serve the AWS SDK's loop; see settleAttempt and leaveDelay.
 	refunded  atomic.Int64

@@ -1,10 +1,12 @@
 package retryhttp_test
 
 import (
-	"bytes"
 	"context"
+	"encoding/binary"
 	"io"
+	"net"
 	"net/http"
+	"net/http/httptest"
 	"strconv"
 	"strings"
 	"testing"
@@ -22,35 +24,46 @@ func (s *site) spying() *context.Context {
 	return attempt
 }
 
+// The server ends its side of the stream at once, and then reads the upload. Go's server cannot do that.
 func TestUploadOutlivesAnEarlyAnswer(t *testing.T) {
-	data := noise(3 << 20) // more than the server buffers
-	for name, body := range map[string]func() io.Reader{
-		"in memory": func() io.Reader { return bytes.NewReader(data) },
-		"a stream":  func() io.Reader { return io.MultiReader(bytes.NewReader(data)) },
-	} {
-		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				verify, done := verifying(t, data, 0), make(chan struct{})
-				s := newSiteInMemory(t, true, func(n int, w http.ResponseWriter, r *http.Request) {
-					defer close(done)
-					w.WriteHeader(http.StatusNoContent)
-					w.(http.Flusher).Flush()
-					time.Sleep(time.Second)
-					verify(n, w, r)
-				})
-				attempt := s.spying()
-				resp, err := s.client.Do(s.request("PUT", body()))
-				if err != nil || resp.Body.Close() != nil {
-					t.Fatal(err)
+	const endStream, endHeaders, status204 = 1, 4, 0x89
+	received := make(chan string, 1)
+	target := "http://" + listen(t, func(conn *net.TCPConn) {
+		var upload strings.Builder
+		defer func() { received <- upload.String() }()
+		_, _ = io.CopyN(io.Discard, conn, int64(len(clientPreface)))
+		_, _ = conn.Write(frame(frameSettings, 0))
+		for {
+			var head [9]byte
+			if _, err := io.ReadFull(conn, head[:]); err != nil {
+				return
+			}
+			content, _ := io.ReadAll(io.LimitReader(conn, int64(binary.BigEndian.Uint32(head[:])>>8)))
+			switch kind, flags := head[3], head[4]; kind {
+			case frameHeaders:
+				_, _ = conn.Write([]byte{0, 0, 1, frameHeaders, endStream | endHeaders, 0, 0, 0, 1, status204})
+			case frameData:
+				if upload.Write(content); flags&endStream != 0 {
+					return
 				}
-				await(t, "the upload", done)
-				synctest.Wait()
-				if (*attempt).Err() == nil {
-					t.Error("the attempt's context has not ended")
-				}
-			})
-		})
+			case frameReset:
+				return
+			}
+		}
+	})
+	s := unstartedSite(t, true, nil, nil)
+	s.base = &http.Transport{Protocols: withoutTLS(true)}
+	attempt := s.spying()
+	r, w := io.Pipe()
+	req, _ := http.NewRequestWithContext(t.Context(), "PUT", target, r)
+	s.want(send(s.client, req), 204, 0, 0)
+
+	_, _ = io.WriteString(w, "payload")
+	_ = w.Close()
+	if got := <-received; got != "payload" {
+		t.Errorf("the server got %q", got)
 	}
+	await(t, "the attempt's context to end", (*attempt).Done())
 }
 
 func TestBodyThatIsOverNeedsNoClose(t *testing.T) {
@@ -66,6 +79,7 @@ func TestBodyThatIsOverNeedsNoClose(t *testing.T) {
 				t.Fatal(err)
 			}
 			_, err = io.ReadFull(resp.Body, make([]byte, tt.size))
+			time.Sleep(time.Minute)
 			synctest.Wait()
 			if err != nil || (*attempt).Err() == nil {
 				t.Errorf("%+v: %v, and the attempt's context has %v", tt, err, (*attempt).Err())
@@ -80,7 +94,7 @@ func TestHandlerMayLingerAfterItsLastByte(t *testing.T) {
 			w.Header().Set("Content-Length", "4")
 			_, _ = io.WriteString(w, "text")
 			w.(http.Flusher).Flush()
-			time.Sleep(time.Second)
+			time.Sleep(time.Hour)
 			if r.Context().Err() == nil {
 				w.Header().Set(http.TrailerPrefix+"Sum", "4")
 			}
@@ -120,5 +134,24 @@ func TestBodyOfAWrapperIsWholeAndClosedOnce(t *testing.T) {
 				t.Errorf("got %q and %v, with %d closes", got, err, body.closes)
 			}
 		})
+	}
+}
+
+// ReverseProxy reads resp.Trailer before the body, and the Read that finds the end writes it.
+// Under -race, this fails if anything but the caller reads the body.
+func TestTrailerOfAnEmptyBodyGoesThroughAProxy(t *testing.T) {
+	s := newSite(t, true, func(_ int, w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Length", "0")
+		w.(http.Flusher).Flush()
+		w.Header().Set(http.TrailerPrefix+"Sum", "0")
+	})
+	s.spying()
+	proxy := proxyTo(s)
+	for range 50 {
+		w := httptest.NewRecorder()
+		proxy.ServeHTTP(w, httptest.NewRequest("GET", "/", nil))
+		if got := w.Header().Get(http.TrailerPrefix + "Sum"); got != "0" {
+			t.Fatalf("got the headers %v", w.Header())
+		}
 	}
 }

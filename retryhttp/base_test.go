@@ -125,3 +125,10 @@ func TestSuccessAllocatesNothing(t *testing.T) {
 		t.Errorf("%v allocations, where the base alone makes %v", ours, plain)
 	}
 }
+
+func TestTransportMayBecomeTheDefault(t *testing.T) {
+	s := newSite(t, false, statuses(503, 200))
+	setDefaultTransport(t, s.base)
+	setDefaultTransport(t, retryhttp.NewTransport(nil, quickly))
+	s.want(send(new(http.Client), s.request("GET", nil)), 200, 0, 2)
+}

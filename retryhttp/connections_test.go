@@ -165,8 +165,12 @@ func TestStreamOutlivesTheRetirementOfItsConnection(t *testing.T) {
 }
 
 func TestUpgradeIsNotAskedToClose(t *testing.T) {
-	s := newSite(t, false, func(_ int, w http.ResponseWriter, r *http.Request) {
-		if r.Header.Get("Upgrade") == "" || r.Close {
+	var closing atomic.Int64 // the number of the request that had Close
+	s := newSite(t, false, func(n int, w http.ResponseWriter, r *http.Request) {
+		if r.Close {
+			closing.Store(int64(n))
+		}
+		if r.Header.Get("Upgrade") == "" {
 			w.WriteHeader(503)
 			return
 		}
@@ -187,8 +191,8 @@ func TestUpgradeIsNotAskedToClose(t *testing.T) {
 	defer resp.Body.Close()
 	s.get()
 	_, _ = io.WriteString(resp.Body.(io.Writer), "ping")
-	if echo, _ := io.ReadAll(resp.Body); string(echo) != "ping" || s.retirements() != 1 {
-		t.Errorf("the echo is %q, after %d retirements", echo, s.retirements())
+	if echo, _ := io.ReadAll(resp.Body); string(echo) != "ping" || closing.Load() != 5 {
+		t.Errorf("the echo is %q, and request %d had Close", echo, closing.Load())
 	}
 }
 

@@ -36,9 +36,10 @@ type delivery struct {
 	// if the first carried nothing. Another base may be following a redirect.
 	direct bool
 
-	connecting atomic.Bool // the latest connection that was asked for has not been given
-	connected  atomic.Bool // at least one connection has been given
-	answered   atomic.Bool
+	connecting   atomic.Bool // the latest connection that was asked for has not been given
+	connected    atomic.Bool // at least one connection has been given
+	wroteHeaders atomic.Bool
+	answered     atomic.Bool
 }
 
 func followDelivery(ctx context.Context, direct bool) (context.Context, *delivery) {
@@ -49,6 +50,7 @@ func followDelivery(ctx context.Context, direct bool) (context.Context, *deliver
 			d.connecting.Store(false)
 			d.connected.Store(true)
 		},
+		WroteHeaders:         func() { d.wroteHeaders.Store(true) },
 		GotFirstResponseByte: func() { d.answered.Store(true) },
 	}), d
 }

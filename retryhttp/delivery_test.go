@@ -2,7 +2,6 @@ package retryhttp_test
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -188,51 +187,21 @@ func TestHopelessErrorsComeBackAsTheyAre(t *testing.T) {
 	}
 }
 
-// In TLS 1.3 the rejection comes after the client's handshake, and net/http often reports
-// only that it could not write.
+// In TLS 1.3 the rejection comes after the client's handshake. net/http may report only that it
+// could not write, which is retried, but the attempt that shows the rejection is the last.
 func TestRejectedCertificate(t *testing.T) {
 	bothProtocols(t, func(t *testing.T, serve serveFunc) {
-		s := serve(statuses(200), func(o *retry.StandardOptions) { o.MaxAttempts = 30 })
+		s := serve(statuses(200))
 		s.TLS.ClientAuth = tls.RequireAnyClientCert
-		var upload []byte // the first call is small, since a large one may hide the rejection every time
-		for call := range 20 {
+		for range 10 {
 			s.events = nil
-			err := send(s.client, s.request("PUT", bytes.NewReader(upload))).err
-			upload = make([]byte, 1<<20)
-			if !strings.Contains(fmt.Sprint(err), "certificate required") || reasonOf(err) != 0 || call > 0 && len(s.events) > 1 {
-				t.Fatalf("call %d: %v, after %d attempts", call, err, len(s.events))
+			if got := s.get(); got.status != 0 {
+				t.Fatalf("got %+v", got)
 			}
-		}
-	})
-}
-
-func TestRejectionIsRememberedUntilItIsInDoubt(t *testing.T) {
-	rejected := &net.OpError{Op: "remote error", Err: tls.AlertError(116)}
-	broken := &net.OpError{Op: "write", Net: "tcp", Err: net.ErrClosed}
-	synctest.Test(t, func(t *testing.T) {
-		var next error
-		attempts := 0
-		client := &http.Client{Transport: retryhttp.NewTransport(roundTripFunc(func(*http.Request) (*http.Response, error) {
-			attempts++
-			if next != nil {
-				return nil, next
-			}
-			return &http.Response{StatusCode: 200}, nil
-		}), quickly)}
-		for i, step := range []struct {
-			after    time.Duration
-			err      error
-			attempts int
-		}{
-			{0, broken, 3}, {0, rejected, 1}, {0, broken, 1},
-			{0, &net.OpError{Op: "dial", Err: io.EOF}, 3}, // which cannot hide a rejection
-			{0, nil, 1}, {0, broken, 3},
-			{0, rejected, 1}, {59 * time.Second, broken, 1}, {time.Second, broken, 3},
-		} {
-			time.Sleep(step.after)
-			next, attempts = step.err, 0
-			if got := send(client, stubRequest(t.Context())); attempts != step.attempts || !errors.Is(got.err, step.err) {
-				t.Errorf("step %d: %v, after %d attempts", i, got.err, attempts)
+			for _, e := range s.events {
+				if strings.Contains(fmt.Sprint(e.Err), "certificate required") && e.Outcome != retry.Failed {
+					t.Errorf("%v: %v", e.Outcome, e.Err)
+				}
 			}
 		}
 	})

@@ -43,7 +43,6 @@ type dependency struct {
 	made    atomic.Bool // retryer is set
 	reused  atomic.Bool // since the last eviction
 	gzips   atomic.Bool // it has compressed a failure; see exchange.context
-	alerts  alertMemory
 
 	mu       sync.Mutex
 	failures float64 // as of failedAt; halves with each failureHalfLife

@@ -99,6 +99,8 @@ const (
 	codeInternal, codeRefusedStream, codeCalm, codeHTTP11Required   = 2, 7, 11, 13
 )
 
+const clientPreface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+
 func frame(kind byte, stream uint32, words ...uint32) []byte {
 	b := binary.BigEndian.AppendUint32([]byte{0, 0, byte(4 * len(words)), kind, 0}, stream)
 	for _, word := range words {
@@ -113,7 +115,7 @@ func overHTTP2(frames ...[]byte) fault {
 		base.Protocols, base.DisableKeepAlives = new(http.Protocols), true // so that each request is stream 1
 		base.Protocols.SetUnencryptedHTTP2(true)
 		return "http://" + listen(t, func(conn *net.TCPConn) {
-			_, err := io.CopyN(io.Discard, conn, int64(len("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")))
+			_, err := io.CopyN(io.Discard, conn, int64(len(clientPreface)))
 			_, _ = conn.Write(frame(frameSettings, 0))
 			for ended := false; err == nil && !ended; {
 				var head [9]byte

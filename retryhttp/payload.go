@@ -91,12 +91,19 @@ func (p *payload) sendThrough(base http.RoundTripper, req *http.Request) (*http.
 	return base.RoundTrip(req)
 }
 
-// turnedAway reports whether err says that an HTTP/2 connection, which was closing, did not take the
-// request, and the body can be sent after all. net/http would have tried another connection, had
-// it not closed the body, with no GetBody to replace it. ctx is the attempt's.
-func (p *payload) turnedAway(ctx context.Context, err error) bool {
-	return err != nil && p.lease != nil &&
-		strings.Contains(err.Error(), "net/http: cannot rewind body after connection loss") && p.lease.renew(ctx)
+// again returns the body once more, for an attempt that a closing connection has turned away.
+// It returns false if that cannot be done. ctx is the attempt's.
+func (p *payload) again(ctx context.Context) (io.ReadCloser, bool) {
+	if p.lease != nil && p.lease.renew(ctx) {
+		return p.lease, true
+	}
+	if !p.rewindable() || ctx.Err() != nil {
+		return nil, false
+	}
+	// The base has replaced the body, as one that compresses does, and has read ours.
+	p.withdraw()
+	body, err := p.next()
+	return body, err == nil
 }
 
 func (p *payload) rewind() (io.ReadCloser, error) {

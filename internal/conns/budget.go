@@ -3,13 +3,15 @@ package conns
 import "time"
 
 const (
+	// The budget is counted in handshakes.
 	perSecond, burst = 5, 20
 
-	// http2Cost is high because every request that arrives during the new handshake dials too.
+	// http2Cost is high because a slow handshake may bring several dials, and every request
+	// to the host waits meanwhile; see gate.
 	http2Cost = 5
 
-	// A recovery outweighs many successes, so that failures which come at random
-	// earn nothing once they are common enough to retire connections often.
+	// A connection that recovers by itself shows that failures come at random, and that dialing does
+	// not help. One recovery outweighs many successes, so that such failures earn no evidence.
 	recoveryWeight, leastEvidence = 20, -100
 )
 
@@ -20,7 +22,7 @@ type budget struct {
 	at    time.Time
 
 	// evidence is positive while some connections work and those that fail keep failing. Dialing
-	// then helps, so it pays for retirements too: a large pool may have dozens to get through.
+	// then helps, so evidence pays for HTTP/1 retirements too: a large pool may have dozens to get through.
 	evidence int
 }
 
@@ -41,7 +43,8 @@ func (b *budget) pay(now time.Time, http2 bool) bool {
 	return true
 }
 
-// noteSuccess is told of each answer that is no strike. recovered says that the one before it on its connection was.
+// noteSuccess is told of each answer that is no failure. recovered says that the previous
+// answer on the same connection was a failure.
 func (b *budget) noteSuccess(recovered bool) {
 	if recovered {
 		b.evidence = max(b.evidence-recoveryWeight, leastEvidence)

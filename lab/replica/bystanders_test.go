@@ -8,12 +8,11 @@ import (
 	"io"
 	"net/http"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
-
-	"github.com/retryquota/retryquota/retry"
 )
 
 // A bystander is a kind of request that works, on connections where every GET fails.
@@ -28,10 +27,30 @@ var bystanders = []bystander{
 	{"POST", "/echo", 100, true},
 	{"POST", "/echo", 200 << 10, false},
 	{"POST", "/echo", 200 << 10, true},
+	{"POST", "/echo/replaced", 100, false},
+	{"POST", "/echo/replaced", 100, true},
 	{"POST", "/early", 1 << 10, false},
 	{"POST", "/early", 4 << 10, false},
 	{"POST", "/early", 100 << 10, false},
 	{"PUT", "/early", 100 << 10, false},
+}
+
+// replacing is a base that sends some bodies through a pipe, as one that compresses them does.
+func replacing(base http.RoundTripper) http.RoundTripper {
+	return roundTripFunc(func(req *http.Request) (*http.Response, error) {
+		if !strings.HasSuffix(req.URL.Path, "/replaced") {
+			return base.RoundTrip(req)
+		}
+		r, w := io.Pipe()
+		go func() {
+			defer req.Body.Close()
+			_, err := io.Copy(w, req.Body)
+			w.CloseWithError(err)
+		}()
+		replaced := req.Clone(req.Context())
+		replaced.Body, replaced.GetBody, replaced.ContentLength = r, nil, -1
+		return base.RoundTrip(replaced)
+	})
 }
 
 func (b bystander) send(ctx context.Context, c *http.Client, url string) error {
@@ -47,14 +66,14 @@ func (b bystander) send(ctx context.Context, c *http.Client, url string) error {
 	}
 	defer resp.Body.Close()
 	echo, err := io.ReadAll(resp.Body)
-	if resp.StatusCode != http.StatusOK || b.path == "/echo" && !bytes.Equal(echo, data) {
+	if resp.StatusCode != http.StatusOK || strings.HasPrefix(b.path, "/echo") && !bytes.Equal(echo, data) {
 		return fmt.Errorf("%s, with %d bytes and the error %w", resp.Status, len(echo), err)
 	}
 	return err
 }
 
 func TestBystandersAreUnharmed(t *testing.T) {
-	rounds := 3
+	rounds := 4
 	if *full {
 		rounds = 200
 	}
@@ -69,7 +88,7 @@ func TestBystandersAreUnharmed(t *testing.T) {
 				if _, again := handled.LoadOrStore(r.URL.RawQuery, true); again {
 					t.Errorf("%s %s was handled twice", r.Method, r.URL.Path)
 				}
-				if r.URL.Path == "/echo" { // in two parts, so that a retirement can come between them
+				if strings.HasPrefix(r.URL.Path, "/echo") { // in two parts, so that a retirement can come between them
 					body, _ := io.ReadAll(r.Body)
 					_, _ = w.Write(body[:len(body)/2])
 					_ = http.NewResponseController(w).Flush()
@@ -79,16 +98,10 @@ func TestBystandersAreUnharmed(t *testing.T) {
 			})
 			defer s.stop()
 			var retired, sent atomic.Int64
-			base := pool(100)
-			for range rounds { // each has a new retryer, and so a full budget of retirements
-				c := retrying(base, func(o *retry.StandardOptions) {
-					o.MaxAttempts, o.MaxHold = 1, 0
-					o.Observe = func(_ context.Context, e retry.Event) {
-						if e.Outcome == retry.Retired {
-							retired.Add(1)
-						}
-					}
-				})
+			direct := pool(100)
+			for round := range rounds { // each has a new retryer, and so a full budget of retirements
+				base := []http.RoundTripper{replacing(direct), direct}[round%2]
+				c := retrying(base, counting(&retired))
 				var workers sync.WaitGroup
 				for _, b := range bystanders {
 					workers.Go(func() {

@@ -2,11 +2,13 @@ package conns
 
 import (
 	"context"
+	"crypto/tls"
 	"io"
 	"net"
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
+	"strconv"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -31,7 +33,7 @@ const (
 
 // A pool stands in for net/http.
 type pool struct {
-	Watch
+	Tracker
 	proto int
 	used  map[int]bool
 }
@@ -46,6 +48,7 @@ func get(host string) *http.Request {
 func (p *pool) start(a Attempt, port int) Attempt {
 	if trace := httptrace.ContextClientTrace(a.Trace(context.Background())); trace != nil {
 		trace.GotConn(httptrace.GotConnInfo{Conn: portConn{port: port}, Reused: p.used[port]})
+		trace.WroteHeaders()
 	}
 	p.used[port] = !a.Retires
 	return a
@@ -54,6 +57,7 @@ func (p *pool) start(a Attempt, port int) Attempt {
 func (p *pool) end(a Attempt, o outcome) {
 	switch o {
 	case timesOut:
+		time.Sleep(time.Second)
 		a.Unanswered(context.Background(), context.DeadlineExceeded)
 	case breaks:
 		a.Unanswered(context.Background(), io.EOF)
@@ -65,7 +69,7 @@ func (p *pool) end(a Attempt, o outcome) {
 // send makes a GET over a connection for each outcome, and counts those that retire it.
 func (p *pool) send(port int, outcomes ...outcome) (retired int) {
 	for _, o := range outcomes {
-		a := p.start(p.Begin(get("a"), 0, true), port)
+		a := p.start(p.Begin(get("a"), 0, true, nil), port)
 		p.end(a, o)
 		if a.Retires {
 			retired++
@@ -81,24 +85,26 @@ func TestWhatRetiresAConnection(t *testing.T) {
 		outcomes []outcome
 		want     int
 	}{
-		{"the first failure only starts the watch", 1, []outcome{fails, fails, works}, 0},
+		{"the first failure only starts the tracing", 1, []outcome{fails, fails, works}, 0},
 		{"two more in a row", 1, []outcome{fails, fails, fails, works}, 1},
 		{"a success comes between", 2, []outcome{fails, fails, works, fails, works, fails, works}, 0},
 		{"a closing connection is not retired again", 2, []outcome{fails, fails, fails, fails, works}, 1},
 		{"a first timeout", 2, []outcome{works, timesOut, works}, 1},
 		{"a first timeout, before the protocol is known", 2, []outcome{timesOut, works}, 1},
 		{"the timeout of the request that retired it", 2, []outcome{works, timesOut, timesOut, works}, 1},
-		{"a timeout under watch", 2, []outcome{fails, works, timesOut, works}, 1},
+		{"a timeout that is traced", 2, []outcome{fails, works, timesOut, works}, 1},
 		{"HTTP/1 drops a connection that timed out", 1, []outcome{works, timesOut, timesOut, works}, 0},
 		{"net/http drops a broken connection", 2, []outcome{fails, breaks, breaks, works}, 0},
 	} {
-		if got := newPool(tt.proto).send(1, tt.outcomes...); got != tt.want {
-			t.Errorf("%s: %d retirements, want %d", tt.reason, got, tt.want)
-		}
+		synctest.Test(t, func(t *testing.T) {
+			if got := newPool(tt.proto).send(1, tt.outcomes...); got != tt.want {
+				t.Errorf("%s: %d retirements, want %d", tt.reason, got, tt.want)
+			}
+		})
 	}
 }
 
-func TestStrikesBelongToOneConnection(t *testing.T) {
+func TestFailuresBelongToOneConnection(t *testing.T) {
 	p := newPool(1)
 	if p.send(1, fails)+p.send(2, fails)+p.send(3, fails)+p.send(4, works) != 0 {
 		t.Error("one failure on each connection retired one")
@@ -112,14 +118,96 @@ func TestStrikesBelongToOneConnection(t *testing.T) {
 }
 
 func TestSlowRequestOnALiveConnection(t *testing.T) {
-	p := newPool(2)
-	p.send(1, fails)
-	slow := p.start(p.Begin(get("a"), 0, true), 1)
-	p.send(1, works)
-	p.end(slow, timesOut)
-	if p.send(1, works) != 0 {
-		t.Error("the connection was retired")
+	for _, first := range []outcome{works, fails} { // which decides whether the slow request is traced
+		synctest.Test(t, func(t *testing.T) {
+			p := newPool(2)
+			p.send(1, first)
+			slow := p.start(p.Begin(get("a"), 0, true, nil), 1)
+			time.Sleep(time.Millisecond)
+			p.send(1, works)
+			p.end(slow, timesOut)
+			if p.send(1, works) != 0 {
+				t.Errorf("traced %v: the connection was retired", slow.NeedsTrace())
+			}
+		})
 	}
+}
+
+func TestTimeoutsOfOneSilenceRetireOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newPool(2)
+		p.send(1, works)
+		first, second := p.Begin(get("a"), 0, true, nil), p.Begin(get("a"), 0, true, nil)
+		p.end(first, timesOut)
+		retired := p.send(1, breaks)
+		p.end(second, timesOut)
+		if retired += p.send(2, works); retired != 1 {
+			t.Errorf("%d retirements", retired)
+		}
+	})
+}
+
+func TestCloseThatWasNeverWrittenRetiresNothing(t *testing.T) {
+	p := newPool(2)
+	p.send(1, fails, fails, fails)
+	a := p.Begin(get("a"), 0, true, nil)
+	httptrace.ContextClientTrace(a.Trace(t.Context())).GotConn(httptrace.GotConnInfo{Conn: portConn{port: 1}, Reused: true})
+	a.Unanswered(t.Context(), context.Canceled)
+	if a.HasRetired() {
+		t.Error("a retirement is reported")
+	}
+	if p.send(1, fails, works) != 1 {
+		t.Error("the connection can no longer be retired")
+	}
+}
+
+func TestFailureBeforeCloseHasLandedDoesNotRetireTheSuccessor(t *testing.T) {
+	p := newPool(2)
+	p.send(1, fails, fails, fails)
+	closing := p.Begin(get("a"), 0, true, nil)
+	p.send(1, fails)
+	p.end(p.start(closing, 1), fails)
+	if p.send(2, works) != 0 {
+		t.Error("the new connection was retired")
+	}
+}
+
+type http2Conn struct{ portConn }
+
+func (http2Conn) ConnectionState() tls.ConnectionState {
+	return tls.ConnectionState{NegotiatedProtocol: "h2"}
+}
+
+func TestGateClosesBeforeTheFirstResponse(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, gates := newPool(2), new(Gates)
+		p.end(p.Begin(get("a"), 0, true, gates), timesOut)
+		a := p.Begin(get("a"), 0, true, gates)
+		httptrace.ContextClientTrace(a.Trace(t.Context())).GotConn(httptrace.GotConnInfo{Conn: http2Conn{}, Reused: true})
+		if !gates.byHost["a"].isClosed() {
+			t.Error("the gate is open")
+		}
+	})
+}
+
+func TestGatesAreBoundedAndFreed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var gates Gates
+		for host := range 2 * maxGates {
+			gates.noteFailure(strconv.Itoa(host))
+		}
+		if n := len(gates.byHost); n > maxGates {
+			t.Errorf("%d gates", n)
+		}
+		gates.noteFailure("a")
+		if gates.passageTo("a") == nil {
+			t.Error("a host that has just failed has no gate")
+		}
+		time.Sleep(forgetAfter + time.Second)
+		if gates.passageTo("a") != nil || gates.inUse.Load() {
+			t.Error("the gate outlives the trouble")
+		}
+	})
 }
 
 func TestWhichRequestCarriesClose(t *testing.T) {
@@ -145,12 +233,12 @@ func TestWhichRequestCarriesClose(t *testing.T) {
 	} {
 		p := newPool(tt.proto)
 		for range 3 {
-			p.end(p.start(p.Begin(get("a"), tt.failedSize, true), 1), fails)
+			p.end(p.start(p.Begin(get("a"), tt.failedSize, true, nil), 1), fails)
 		}
-		if got := p.Begin(tt.req, tt.size, tt.repeatable).Retires; got != tt.want {
+		if got := p.Begin(tt.req, tt.size, tt.repeatable, nil).Retires; got != tt.want {
 			t.Errorf("%s: got %v", tt.reason, got)
 		}
-		if next := p.Begin(get("a"), 0, true).Retires; next == tt.want {
+		if next := p.Begin(get("a"), 0, true, nil).Retires; next == tt.want {
 			t.Errorf("%s: the next GET has %v too", tt.reason, next)
 		}
 	}
@@ -192,10 +280,10 @@ func TestMemoryIsBoundedAndFreed(t *testing.T) {
 		if n := len(p.conns); n == 0 || n > maxConns {
 			t.Errorf("%d connections are remembered", n)
 		}
-		time.Sleep(watchFor + time.Second)
+		time.Sleep(forgetAfter + time.Second)
 		p.send(1, works)
-		if a := p.Begin(get("a"), 0, true); p.conns != nil || a.Traced() {
-			t.Error("the watch is still on")
+		if a := p.Begin(get("a"), 0, true, nil); p.conns != nil || a.NeedsTrace() {
+			t.Error("the tracing goes on")
 		}
 	})
 }
