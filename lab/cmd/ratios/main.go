@@ -38,6 +38,8 @@ var rows = []struct{ benchmark, work string }{
 	{"MaxInFlight", "`Do`, success, with `MaxInFlight`"},
 	{"HTTP", "`retryhttp`, success"},
 	{"HTTPWrapper", "The same over a base that wraps another"},
+	{"HTTP1Loopback", "A whole GET on loopback over HTTP/1, through a base that wraps another"},
+	{"HTTP2Loopback", "The same over HTTP/2"},
 	{"GRPC", "`retrygrpc`, unary success"},
 	{"GRPCLoopback", "`retrygrpc`, a whole call on loopback"},
 	{"Budget", "`Budget.TryConsume`"},
