@@ -56,19 +56,20 @@ func (s *site) beforeDials(f func(n int64) error) *atomic.Int64 {
 }
 
 func TestReplacingAConnectionStaysWithinTheBudget(t *testing.T) {
-	const rate, seconds, budget = 500, 5, 20 + 5*5
+	const length, budget = 5 * time.Second, 20 + 5*5
+	// The odd microsecond keeps new calls from arriving at the very instant at which the queue moves.
+	const slow, verySlow = 300*time.Millisecond + time.Microsecond, 1800*time.Millisecond + time.Microsecond
 	for name, tt := range map[string]struct {
-		handshake time.Duration
-		key       func(*http.Request) string
+		handshake, gap time.Duration
+		key            func(*http.Request) string
 	}{
-		"handshakes of 300 ms":   {handshake: 300 * time.Millisecond},
-		"handshakes of 1.8 s":    {handshake: 1800 * time.Millisecond},
-		"a quota for each route": {300 * time.Millisecond, func(req *http.Request) string { return req.URL.Path }},
+		"slow handshakes":        {slow, 2 * time.Millisecond, nil},
+		"very slow handshakes":   {verySlow, 20 * time.Millisecond, nil},
+		"a quota for each route": {slow, 2 * time.Millisecond, func(req *http.Request) string { return req.URL.Path }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				s := newSiteInMemory(t, true, brokenRoute)
-				s.config.HTTP2 = &http.HTTP2Config{MaxConcurrentStreams: 1000}
 				s.client = &http.Client{Transport: retryhttp.NewTransport(s.base, func(o *retryhttp.Options) {
 					o.Key = tt.key
 					o.Retryer = func(string) *retry.Standard { return retry.NewStandard(s.watch, oneAttempt) }
@@ -76,7 +77,7 @@ func TestReplacingAConnectionStaysWithinTheBudget(t *testing.T) {
 				dials := s.beforeDials(func(int64) error { time.Sleep(tt.handshake); return nil })
 				s.get()
 				var calls sync.WaitGroup
-				for i := range rate * seconds {
+				for i := range length / tt.gap {
 					if i%4 > 0 {
 						calls.Go(s.getBroken)
 					} else {
@@ -86,15 +87,43 @@ func TestReplacingAConnectionStaysWithinTheBudget(t *testing.T) {
 							}
 						})
 					}
-					time.Sleep(time.Second / rate)
+					time.Sleep(tt.gap)
 				}
 				calls.Wait()
+				t.Logf("%d retirements, and %d dials", s.retirements(), dials.Load())
 				if s.retirements() < 2 || dials.Load() > budget {
-					t.Errorf("%d retirements brought %d dials, want at least 2 and at most %d", s.retirements(), dials.Load(), budget)
+					t.Errorf("want at least 2 retirements, and at most %d dials", budget)
 				}
 			})
 		})
 	}
+}
+
+// More requests wait than the new connection takes, so one of them dials a second.
+func TestGateStaysClosedDuringASecondDial(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const handshake = 90 * time.Millisecond
+		s := newSiteInMemory(t, true, func(n int, w http.ResponseWriter, r *http.Request) {
+			time.Sleep(10 * time.Millisecond)
+			brokenRoute(n, w, r)
+		}, oneAttempt)
+		dials := s.beforeDials(func(int64) error { time.Sleep(handshake); return nil })
+		s.makeRetirementDue()
+		s.getBroken()
+		var calls sync.WaitGroup
+		for range 300 {
+			calls.Go(func() { s.get() })
+		}
+		time.Sleep(handshake)
+		for range 40 {
+			time.Sleep(2 * time.Millisecond)
+			calls.Go(func() { s.get() })
+		}
+		calls.Wait()
+		if dials.Load() > 5 {
+			t.Errorf("%d dials", dials.Load())
+		}
+	})
 }
 
 func TestRequestsDoNotWaitLongForAnothersDial(t *testing.T) {

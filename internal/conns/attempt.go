@@ -114,9 +114,16 @@ func (a *Attempt) Trace(ctx context.Context) context.Context {
 	}
 	onHeap := *a // so that a itself can stay on its caller's stack
 	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		GetConn:      onHeap.getConn,
 		GotConn:      func(got httptrace.GotConnInfo) { onHeap.gotConn(ctx, got) },
 		WroteHeaders: onHeap.wroteHeaders,
 	})
+}
+
+func (a *Attempt) getConn(string) {
+	if a.passage != nil {
+		a.passage.askedForConn()
+	}
 }
 
 func (a *Attempt) gotConn(ctx context.Context, got httptrace.GotConnInfo) {

@@ -29,25 +29,36 @@ const (
 //  3. It writes its headers, which takes the connection out of the pool, and passes the turn on.
 //  4. The first request in the queue dials, and passes the turn on once it has a stream. So does each
 //     of the others. All at once might be more than the new connection takes, and the rest would dial.
-//  5. The gate opens when one of them has ended. Those that are still in the queue keep taking turns.
+//  5. The gate opens when one of them has ended, and none is dialing. Those that are still in the
+//     queue keep taking turns.
 type gate struct {
 	mu       sync.Mutex
 	reserved bool          // a request with Close is on its way to a connection
 	starting int           // requests that are past the gate, and have no stream yet
 	drained  chan struct{} // if set, it is closed when starting falls to 0
-	queue    *queue        // nil if the gate is open
+	queue    *queue        // the latest retirement's; nil before the first
 	waiting  int           // requests in this queue or an earlier one
 }
 
 // A queue is where requests wait during one retirement.
 type queue struct {
-	turn     chan struct{} // has a value while the turn is free
-	endsAt   time.Time
-	patience time.Duration // guarded by the gate's mu
+	turn   chan struct{} // has a value while the turn is free
+	endsAt time.Time
+
+	// The gate's mu guards these.
+	patience   time.Duration
+	replaced   bool // a request has had the turn, got a stream on the new connection, and ended
+	connecting int  // requests that have had the turn, and are waiting for a connection
 }
 
 // isClosed reports whether a request that arrives now must queue. The caller holds mu.
-func (g *gate) isClosed() bool { return g.queue != nil && time.Now().Before(g.queue.endsAt) }
+func (g *gate) isClosed() bool {
+	q := g.queue
+	if q == nil || !time.Now().Before(q.endsAt) {
+		return false
+	}
+	return !q.replaced || q.connecting > 0
+}
 
 // await waits for the turn, the end of the queue or the end of ctx.
 func (q *queue) await(ctx context.Context) (hasTurn bool, err error) {
@@ -75,6 +86,7 @@ type passage struct {
 	reserved   bool        // it holds the gate's reservation
 	closedGate bool        // it is the request with Close, and has done step 1
 	starting   bool        // it counts in the gate's starting
+	connecting bool        // it counts in its queue's connecting
 	hasStream  bool        // it has written its headers
 	queue      *queue      // the one in which it has had the turn, if any
 	turnTimer  *time.Timer // passes the turn on if the request takes too long; nil once the request has done so
@@ -159,6 +171,19 @@ func (p *passage) closeGate(ctx context.Context) {
 	p.takeTurn(q)
 }
 
+// askedForConn is told that net/http is looking for a connection for the request, and may dial.
+func (p *passage) askedForConn() {
+	p.gate.mu.Lock()
+	defer p.gate.mu.Unlock()
+	if p.queue == nil || !p.starting {
+		return
+	}
+	if !p.connecting {
+		p.connecting = true
+		p.queue.connecting++
+	}
+}
+
 // gotStream is told that the request has written its headers.
 func (p *passage) gotStream() {
 	p.gate.mu.Lock()
@@ -179,8 +204,8 @@ func (p *passage) leave(ctx context.Context) {
 		p.passTurn()
 	}
 	usedNewConn := p.hasStream && !p.closedGate
-	if usedNewConn && p.queue == g.queue {
-		g.queue = nil
+	if usedNewConn && p.queue != nil {
+		p.queue.replaced = true
 	}
 }
 
@@ -189,6 +214,10 @@ func (p *passage) finishStarting() {
 	g := p.gate
 	if p.reserved {
 		g.reserved, p.reserved = false, false
+	}
+	if p.connecting {
+		p.connecting = false
+		p.queue.connecting--
 	}
 	if !p.starting {
 		return
