@@ -62,6 +62,18 @@ func answer(code int) (*http.Response, error) {
 	return &http.Response{StatusCode: code, Body: http.NoBody}, nil
 }
 
+func TestAttemptIsKnownBeneathAttach(t *testing.T) {
+	var got []int
+	r := retry.NewStandard(backoffOf(0))
+	_, _ = invoke(t.Context(), nil, func(req *http.Request) (*http.Response, error) {
+		got = append(got, retry.Attempt(req.Context()))
+		return answer(http.StatusServiceUnavailable)
+	}, r.Attach)
+	if want := []int{1, 2, 3}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
 func TestAttachRewindsOnAPlainStack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, stream := newRig(), strings.NewReader("skip payload")

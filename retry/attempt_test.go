@@ -7,6 +7,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
+
 	"github.com/retryquota/retryquota/retry"
 )
 
@@ -85,4 +87,54 @@ func TestWatch(t *testing.T) {
 			t.Errorf("inner %v, outer %v, sibling %v", inner(), outer(), sibling())
 		}
 	})
+}
+
+func TestAttemptIsTheInnermostLoops(t *testing.T) {
+	for name, option := range map[string]func(*options){
+		"plain":          func(*options) {},
+		"AttemptTimeout": func(o *options) { o.AttemptTimeout = time.Minute },
+	} {
+		r := retry.NewStandard(backoffOf(0), option)
+		got := []int{retry.Attempt(t.Context())}
+		_ = retry.Run(t.Context(), r, func(ctx context.Context) error {
+			_ = retry.Run(ctx, r, func(ctx context.Context) error {
+				got = append(got, -retry.Attempt(ctx))
+				return nil
+			})
+			got = append(got, retry.Attempt(ctx))
+			if retry.Attempt(ctx) == 2 {
+				return retry.Progress(errBusy) // which restarts the count towards MaxAttempts, but not this one
+			}
+			return errBusy
+		})
+		if diff := cmp.Diff([]int{0, -1, 1, -1, 2, -1, 3, -1, 4}, got); diff != "" {
+			t.Errorf("%s: -want +got:\n%s", name, diff)
+		}
+	}
+}
+
+func TestTookLeavesOutTheWaits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		ctx, cancel := context.WithCancel(t.Context())
+		time.AfterFunc(1500*ms, cancel) // during the second backoff
+		_ = retry.Run(ctx, r.Standard, func(ctx context.Context) error {
+			time.Sleep(time.Duration(retry.Attempt(ctx)) * 10 * ms)
+			return errBusy
+		})
+		var got []time.Duration
+		for _, e := range r.events {
+			got = append(got, e.Took)
+		}
+		if diff := cmp.Diff([]time.Duration{10 * ms, 20 * ms, 0}, got); diff != "" {
+			t.Errorf("-want +got:\n%s", diff)
+		}
+	})
+}
+
+func TestTheZeroReplayIsNever(t *testing.T) {
+	var zero retry.Replay
+	call := retry.NewStandard().Begin(t.Context())
+	_, err := call.Decide(errThrottle, zero)
+	wantStop(t, err, retry.NotReplayable)
 }

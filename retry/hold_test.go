@@ -46,7 +46,14 @@ type crowd struct {
 
 const crowdTokens = 1 << 20
 
+// newCrowd returns an empty crowd at a dependency that is down.
 func newCrowd(optFns ...func(*retry.StandardOptions)) *crowd {
+	c := newHealthyCrowd(optFns...)
+	takeDown(c.Standard)
+	return c
+}
+
+func newHealthyCrowd(optFns ...func(*retry.StandardOptions)) *crowd {
 	c := &crowd{quota: ratelimit.NewTokenRateLimit(crowdTokens)}
 	c.Standard = retry.NewStandard(func(o *retry.StandardOptions) {
 		o.RateLimiter, o.Backoff, o.MaxAttempts = c.quota, every(ms), 2
@@ -54,7 +61,6 @@ func newCrowd(optFns ...func(*retry.StandardOptions)) *crowd {
 			fn(o)
 		}
 	})
-	takeDown(c.Standard)
 	c.start = time.Now()
 	return c
 }

@@ -115,9 +115,11 @@ func (o *StandardOptions) watchesForBacklog() bool {
 // verdict returns what the attempt that has ended with res shows the gate.
 func (c *Call) verdict(res *result) hold.Verdict {
 	v, o := res.verdict(), &c.r.opts
-	nearlyTimedOut := res.took > o.AttemptTimeout/2 && o.watchesForBacklog()
+	// The queue goes on growing while a slow answer is on its way back, so the alarm must come early.
+	// At half of the timeout, it sometimes comes too late to prevent a collapse.
+	isSlow := res.took > o.AttemptTimeout/3 && o.watchesForBacklog()
 	switch {
-	case v == hold.Up && nearlyTimedOut:
+	case v == hold.Up && isSlow:
 		return hold.Slow
 	case v == hold.Failed && c.attempt.hint > 0:
 		return hold.FailedAfterWait

@@ -8,8 +8,13 @@ import (
 	"github.com/retryquota/retryquota/internal/queue"
 )
 
-// After a retry has failed, successful retries give no turns for retryMemory.
-const retryMemory = time.Second
+const (
+	// After a retry has failed, successful retries give no turns for retryMemory.
+	retryMemory = time.Second
+
+	// A slow answer shows a queue at the server only if this many in a row were prompt before the trouble.
+	promptEnough = 16
+)
 
 // A Gate hears of every attempt at one dependency, and has the lines of its held retries.
 // Call [Gate.Begin] before each attempt and [Gate.End] after it. Before a retry, ask [Gate.State]
@@ -21,9 +26,8 @@ type Gate struct {
 	// mu. While it is false, an attempt that succeeds takes no lock.
 	troubled atomic.Bool
 
-	// usuallyPrompt says that the latest answer before the trouble was not [Slow].
-	// Only then does a slow answer show a queue at the server.
-	usuallyPrompt atomic.Bool
+	// promptInARow counts the latest answers before the trouble that were not [Slow], up to promptEnough.
+	promptInARow atomic.Int32
 
 	latestTicket atomic.Uint64
 
@@ -64,7 +68,7 @@ const (
 	Void Verdict = iota
 	// Up is for any answer of a dependency that works.
 	Up
-	// Slow is Up, for an answer that came close to the attempt's timeout.
+	// Slow is Up, for an answer that took a good part of the attempt's timeout.
 	Slow
 	// Unclear is for an unknown error. It may be an answer, such as redis.Nil, or it may come from the
 	// caller's own code. So it counts as a success, but only a retry's shows that a dependency is back.
@@ -83,11 +87,14 @@ func (g *Gate) End(t Ticket, isRetry bool, v Verdict) {
 		g.endInTrouble(t, isRetry, v)
 		return
 	}
-	// Every healthy call comes here, so write only what has changed.
-	if prompt := v != Slow; v != Void && prompt != g.usuallyPrompt.Load() {
-		g.usuallyPrompt.Store(prompt)
+	if v == Slow {
+		g.promptInARow.Store(0)
+	} else if v != Void && !g.usuallyPrompt() { // every healthy call comes here, and most need not write
+		g.promptInARow.Add(1)
 	}
 }
+
+func (g *Gate) usuallyPrompt() bool { return g.promptInARow.Load() >= promptEnough }
 
 func (g *Gate) endInTrouble(t Ticket, isRetry bool, v Verdict) {
 	g.mu.Lock()
@@ -119,7 +126,7 @@ func (g *Gate) endInTrouble(t Ticket, isRetry bool, v Verdict) {
 
 // giveTurnsAfterSuccess lets held retries go, as fast as the dependency has shown that it can take them.
 func (g *Gate) giveTurnsAfterSuccess(isRetry bool, v Verdict, now time.Time) {
-	g.swamped = v == Slow && g.usuallyPrompt.Load()
+	g.swamped = v == Slow && g.usuallyPrompt()
 	switch {
 	case g.swamped:
 		g.probes = 0 // more retries would make the server's queue longer, until all of it times out

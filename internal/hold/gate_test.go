@@ -195,6 +195,39 @@ func TestThePriceRisesOnlyAsHoldsRunOut(t *testing.T) {
 	})
 }
 
+func TestALastAttemptDoesNotMissASuccess(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var g Gate
+		play(&g, "Ff")
+		if !g.State(maxHold).Suspect {
+			t.Fatal("the dependency is not suspect")
+		}
+		play(&g, "S") // between State and Wait
+		if !g.Wait(t.Context(), maxHold, true, func() bool { return true }) {
+			t.Error("the hold ran out")
+		}
+	})
+}
+
+func TestOneSlowAnswerAmongTheLatestShowsThatSlowIsUsual(t *testing.T) {
+	for prompt, swamped := range map[int]bool{promptEnough - 1: false, promptEnough: true} {
+		synctest.Test(t, func(t *testing.T) {
+			var g Gate
+			play(&g, strings.Repeat("S", 100))
+			g.End(g.Begin(), false, Slow)
+			play(&g, strings.Repeat("S", prompt)+"FFFFFF")
+			for range 2 {
+				go g.Wait(t.Context(), maxHold, false, func() bool { return true })
+			}
+			synctest.Wait()
+			g.End(g.Begin(), false, Slow)
+			if got := g.State(maxHold).Price == Prohibitive; got != swamped {
+				t.Errorf("after %d prompt answers, swamped is %v", prompt, got)
+			}
+		})
+	}
+}
+
 // synctest.Test itself fails if a goroutine is left.
 func TestNothingIsLeftBehind(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

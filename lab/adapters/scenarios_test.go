@@ -180,6 +180,14 @@ func holding() []scenario {
 		name: "a held retry goes as a probe", script: []reply{busy, ok}, meanwhile: others(time.Hour),
 		want: result{2, "", "1 retrying transient 14; 2 succeeded held 200ms", 400, 1200 * ms, false},
 	}, {
+		name: "a lone call saves its last attempt", script: []reply{busy, busy, ok},
+		options: func(o *retry.StandardOptions) { o.Backoff = fixedBackoff(100 * ms) },
+		want:    result{3, "", "1 retrying transient 14; 2 retrying transient 14; 3 succeeded held 1.8s", 386, 2 * second, false},
+	}, {
+		name: "a wait that does not fit takes BaseDelay while the dependency is down", meanwhile: others(time.Hour),
+		script: []reply{{status: http.StatusServiceUnavailable, hint: time.Hour, after: second}},
+		want:   result{1, "hint_too_long", "1 stopped hint_too_long", 400, 1050 * ms, false},
+	}, {
 		name: "MaxHold 0 holds nothing", script: []reply{busy, ok}, meanwhile: others(time.Hour),
 		options: func(o *retry.StandardOptions) { o.MaxHold = 0 },
 		want:    result{2, "", "1 retrying transient 14; 2 succeeded", 400, second, false},

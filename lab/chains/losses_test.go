@@ -117,3 +117,40 @@ func TestSignalLosesNoCall(t *testing.T) {
 		}
 	}
 }
+
+// A quiet B holds its last attempt for 2 s. If A's timeout is shorter, A retries before it has
+// heard that B gave up, so the docs tell B to set a deadline or a shorter MaxHold.
+func TestAQuietTierMustGiveUpBeforeItsCallerDoes(t *testing.T) {
+	const timeoutOfA = time.Second
+	for name, tt := range map[string]struct {
+		maxHoldOfB, timeOfB time.Duration
+		multiplies          bool
+	}{
+		"the defaults":      {maxHoldOfB: 2 * time.Second, multiplies: true},
+		"a shorter MaxHold": {maxHoldOfB: timeoutOfA / 2},
+		"a deadline":        {maxHoldOfB: 2 * time.Second, timeOfB: timeoutOfA * 9 / 10},
+	} {
+		// gRPC's unary calls need no advice, since they pass A's timeout on as B's deadline.
+		for _, protocol := range []string{"HTTP", "gRPC streams"} {
+			t.Run(name+"/"+protocol, func(t *testing.T) {
+				var requests atomic.Int64
+				world{
+					workers: 1, calls: 1, timeOfB: tt.timeOfB,
+					options: func(n int, o *retry.StandardOptions) {
+						if n == 0 {
+							o.AttemptTimeout = timeoutOfA
+						} else {
+							o.MaxHold = tt.maxHoldOfB
+						}
+					},
+					newC: func() service {
+						return func(context.Context, string) error { requests.Add(1); return errDown }
+					},
+				}.lost(t, protocols[protocol][:2], true)
+				if n := requests.Load(); (n > 3) != tt.multiplies {
+					t.Errorf("C got %d requests", n)
+				}
+			})
+		}
+	}
+}

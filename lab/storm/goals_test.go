@@ -46,6 +46,8 @@ func TestGoals(t *testing.T) {
 		"cold-restart":      {losesFewer(100), whole, whole},
 		"graceful-restart":  {losesFewer(30), whole, whole},
 		"quiet-restarts":    {losesFewer(10), whole, whole},
+		"one-call":          {losesNone, whole, whole},
+		"fleet-restart":     {losesNone, sec, 2 * sec},
 		"tight-restart":     {losesFewer(15), whole, whole},
 		"blips":             {losesFewer(100), whole, 21 * sec},
 		"throttle-blips":    {losesNoMoreThanNoQuota, whole, 2 * sec},
@@ -162,6 +164,11 @@ func TestCosts(t *testing.T) {
 			ours, theirs := t.compare(Successes, NoHolding())
 			t.atMost(Figure{Name: "the share of successes forgone"}, 1-ours/theirs, 0.3)
 		},
+		"one-call-outage": func(t *trial) {
+			ours, _ := t.compare(FailureLatency(50), NoHolding())
+			t.atMost(FailureLatency(50), ours, 2050)
+		},
+		"dead-keys": func(t *trial) { t.within(AllDone, 1.15, NoHolding()) },
 		"few-calls": func(t *trial) { t.within(Lost, 1, NoHolding()) },
 	}
 	for _, s := range Costs() {

@@ -48,6 +48,7 @@ func (s Scenario) named(name, description string, figures ...Figure) Scenario {
 func (s Scenario) withHealthy(d time.Duration) Scenario  { s.Healthy = d; return s }
 func (s Scenario) withLatency(d time.Duration) Scenario  { s.Latency = d; return s }
 func (s Scenario) withDeadline(d time.Duration) Scenario { s.Deadline = d; return s }
+func (s Scenario) withProcesses(n int) Scenario          { s.Retryers = n; return s }
 func (s Scenario) withAttempts(n int) Scenario           { s.Attempts = n; return s }
 
 func (s Scenario) withMaxWait(d time.Duration) Scenario {
@@ -72,6 +73,8 @@ func Scenarios() []Scenario {
 			named("graceful-restart", "503s for 1.5 s, while calls under way still finish; 200 calls/s; 500 ms", Lost),
 		stream(20, 50*sec, down().Spells(1500*ms, 10*sec)).
 			named("quiet-restarts", "503s for 1.5 s, five times; 20 calls/s", Lost),
+		fanOut(1, down().For(1500*ms)).named("one-call", "503s for 1.5 s; a single call", Lost),
+		restart.withProcesses(200).named("fleet-restart", "503s for 1.5 s; 200 processes share 500 calls/s", Lost),
 		stream(500, 8*sec, down().Then(sec, Limit(ErrUnavailable, 750))).
 			named("tight-restart", "503s for 1 s, and then for all above 750/s; 500 calls/s", Lost),
 		stream(1000, 30*sec, down().Spells(300*ms, 10*sec)).
@@ -108,6 +111,9 @@ func Costs() []Scenario {
 			named("near-deadline", "the same with 20% 503s, successes that take 1.2 to 1.6 s, and 2 s deadlines", Lost),
 		looping(16, 20*sec, FailCalls(ErrUnavailable, 0.6)).
 			named("bad-calls", "60% of calls always get 503s; 16 looping workers for 20 s", Successes),
+		fanOut(1, down()).named("one-call-outage", "503s for good; a single call", FailureLatency(50)),
+		batch(1, 20_000, FailCalls(ErrUnavailable, 0.02)).
+			named("dead-keys", "2% of calls always get 503s; one worker makes 20,000", AllDone),
 		stream(2, 400*sec, down().Spells(1500*ms, 20*sec)).
 			named("few-calls", "503s for 1.5 s, 20 times; 2 calls/s", Lost),
 	}

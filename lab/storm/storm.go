@@ -267,12 +267,11 @@ func (s *simulation) end(c *call) {
 	}
 }
 
-// sleep waits for d, or until ctx's deadline. Nothing here cancels a context before that.
+// sleep waits for d, or until ctx ends. A deadline that comes at the same instant wins.
 func sleep(ctx context.Context, d time.Duration) error {
 	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) <= d {
 		<-ctx.Done()
 		return ctx.Err()
 	}
-	time.Sleep(d)
-	return nil
+	return pause.For(ctx, d)
 }
