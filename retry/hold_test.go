@@ -351,7 +351,7 @@ func TestInAnOutageAHintedRetryPaysAfterItsWait(t *testing.T) {
 		provedWrong bool // another retry has waited as it was asked to, and failed
 		late        bool
 	}{
-		{"the server may keep its word", retry.After(errBusy, 5*time.Second), 6 * time.Second, true, true},
+		{"the server may keep its word", retry.After(errBusy, 5*time.Second), 5 * time.Second, true, true},
 		{"the outage has outlasted it", retry.After(errBusy, 5*time.Second), 8 * time.Second, true, false},
 		{"but no retry has tried it, so it may be counting down", retry.After(errBusy, 5*time.Second), 8 * time.Second, false, true},
 		{"a throttle promises only that call its turn", retry.After(errThrottle, 5*time.Second), 8 * time.Second, true, true},
