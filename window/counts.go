@@ -15,7 +15,8 @@ import (
 const maxBuckets = 20
 
 // Counts is the state of one key, with the rule that decides on it. It is for those
-// who implement a [Store]: load it, call Take, and save it if that allowed.
+// who implement a [Store]: load it, call Take, and if that allowed, save it for [Request.TTL].
+// Return [ErrContended] if the update lost a race.
 //
 // The zero value is an unused key. It is not safe for concurrent use, and copies
 // share memory.

@@ -51,6 +51,7 @@ type Options struct {
 	// Within that limit, a key starts from the room that the store last reported, and regains
 	// the rest evenly, at the limit's rate. After a refusal, that begins when its wait is over.
 	// A Limiter remembers this for 10,000 keys, preferring those with least room. Others start full.
+	// What it allows meanwhile is counted as in a [MemoryStore].
 	FallbackLimit uint
 
 	// Logger gets one warning when the store starts to fail, and one line when it is back.

@@ -1,4 +1,5 @@
 // Package memcachestore shares a sliding window between processes, through Memcached.
+// It is tested on Memcached 1.6.
 //
 // Each bucket of a window is a counter. A decision reads them, adds what fits to the newest,
 // and takes back what the sum then shows to be too much. It therefore never admits more

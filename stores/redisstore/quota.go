@@ -36,11 +36,12 @@ type QuotaOptions struct {
 
 // A Quota is one elastic retry quota for a whole fleet, and a RateLimiter for package
 // retry or the AWS SDK. A quota in each process cannot stop short-lived clients, since
-// each starts full and exits before it drains.
+// each starts full and exits before it drains. Set MaxWait, or a short restart of the dependency
+// drains the fleet's quota and loses calls.
 //
-// A retry costs a round trip. A success never waits for one: deposits and refunds are
-// sent in batches, so call [Quota.Close] before exiting, and [Quota.Flush] before being
-// frozen.
+// A quota lives on one shard, and a retry costs a round trip to it. A success never waits for one:
+// deposits and refunds are sent in batches, so call [Quota.Close] before exiting, and
+// [Quota.Flush] before being frozen.
 //
 // While the server is unreachable, a local [ratelimit.Elastic] stands in. It has paid for this
 // process's retries all along, and starts with no more than the server last reported.

@@ -1,5 +1,6 @@
 // Package redisstore shares a sliding window ([Store]) or a retry quota ([Quota])
 // between processes, through Redis or Valkey: a single server, Sentinel, Cluster or Ring.
+// It needs Redis 6.0, and is tested on Redis 7.0 and Valkey 9.1.
 //
 // Each decision is one atomic script, on the server's clock. Concurrent callers share
 // round trips. Every key that it writes starts with "retryquota:1:" and expires.
