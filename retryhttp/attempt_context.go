@@ -7,7 +7,7 @@ import (
 	"sync"
 )
 
-// An attemptContext is a context that one attempt has for itself. It must end at last, or its parent
+// An attemptContext is a context that one attempt has for itself. It must end in time, or its parent
 // would keep it in memory. Unless the attempt is discarded, it ends when all of these hold:
 //
 //   - The retryer has decided on the attempt. To end it sooner would free the slot that a retry keeps.
@@ -39,9 +39,10 @@ func (a *attemptContext) followUpload(ctx context.Context) context.Context {
 func (a *attemptContext) set(flag *bool, value bool) {
 	a.mu.Lock()
 	*flag = value
-	needed := !a.decided || !a.responseOver || a.uploading
+	inUse := !a.responseOver || a.uploading
+	mayEnd := a.decided && !inUse
 	a.mu.Unlock()
-	if !needed {
+	if mayEnd {
 		a.cancel()
 	}
 }

@@ -39,7 +39,8 @@ func newBase(given http.RoundTripper) base {
 
 // of returns the transport for req. A clone lacks the original's registered protocols, such as "file".
 func (b base) of(req *http.Request) http.RoundTripper {
-	if b.clone == nil || req.URL.Scheme != "http" && req.URL.Scheme != "https" {
+	isHTTP := req.URL.Scheme == "http" || req.URL.Scheme == "https"
+	if b.clone == nil || !isHTTP {
 		return b.given
 	}
 	return b.clone()
@@ -53,10 +54,18 @@ func (b base) pool() http.RoundTripper {
 	return b.clone()
 }
 
-// latestClone is shared, or a program that makes a client for each request would dial for
-// each, and leave all those connections open.
+// isDirect reports whether rt is net/http's own transport, whose behavior is known. Any
+// other base is taken for a wrapper, which may change the request or send it several times.
+func isDirect(rt http.RoundTripper) bool {
+	_, direct := rt.(*http.Transport)
+	return direct
+}
+
+// latestClone is the pool that Transports with a nil base share. Without it, a program that makes
+// a client for each request would dial for each, and leave all those connections open.
 var latestClone cloneCache
 
+// A cloneCache remembers the latest clone of a transport, and reuses it while the settings are the same.
 type cloneCache struct {
 	mu       sync.Mutex
 	clone    *http.Transport
@@ -75,8 +84,8 @@ func (c *cloneCache) of(original *http.Transport) *http.Transport {
 	return c.clone
 }
 
-// settingsOf returns config and its exported fields, in a form that can be compared. What
-// refers to something else stands for its identity, so that two closures of one func differ.
+// settingsOf returns config and its exported fields, in a form that can be compared. A slice,
+// map, func or interface is compared by its identity, so that two closures of one func differ.
 func settingsOf[T any](config *T) []any {
 	settings := []any{config}
 	if config == nil {
@@ -97,6 +106,7 @@ func settingsOf[T any](config *T) []any {
 	return settings
 }
 
+// newPool returns a clone of original, with room for more idle connections.
 func newPool(original *http.Transport) *http.Transport {
 	pool := original.Clone()
 	pool.MaxIdleConnsPerHost = cmp.Or(pool.MaxIdleConnsPerHost, idlePerHost)

@@ -32,7 +32,7 @@ func Check(resp *http.Response) error {
 	if class == classify.Fatal && status < http.StatusInternalServerError {
 		return nil
 	}
-	failure := &statusError{answerOf(resp), class != classify.Fatal}
+	failure := &statusError{answer: answerOf(resp), retryable: class != classify.Fatal}
 	if class == classify.Throttle && status != http.StatusTooManyRequests { // the status alone does not tell
 		return retry.Mark(failure, retry.Throttle)
 	}
@@ -54,7 +54,7 @@ type answer struct {
 
 func answerOf(resp *http.Response) answer {
 	wait, _ := RetryAfter(resp.Header)
-	return answer{resp.StatusCode, wait, classify.ShouldRetrySays(resp.Header, "false")}
+	return answer{status: resp.StatusCode, wait: wait, refused: classify.ShouldRetrySays(resp.Header, "false")}
 }
 
 func (a answer) Error() string {
@@ -72,16 +72,18 @@ type statusError struct {
 
 func (e *statusError) RetryableError() bool { return e.retryable }
 
-// A rejection is the error of a user's Check, beside what the response says.
+// A rejection is the error of a Check, together with what the response's status and headers say.
 type rejection struct {
 	err    error
 	answer answer
 }
 
+// reject returns the failure of an attempt whose response a Check has rejected with err.
 func reject(resp *http.Response, err error) error {
 	a := answerOf(resp)
-	if a.status/100 != 4 || classify.OfStatus(a.status) != classify.Fatal {
-		a.status = 0 // only a status that blames the request has a say in the class
+	blamesRequest := a.status/100 == 4 && classify.OfStatus(a.status) == classify.Fatal
+	if !blamesRequest {
+		a.status = 0 // so that err alone decides the class
 	}
 	var hinted interface{ RetryAfter() time.Duration }
 	if errors.As(err, &hinted) {

@@ -39,9 +39,10 @@ type delivery struct {
 	connecting   atomic.Bool // the latest connection that was asked for has not been given
 	connected    atomic.Bool // at least one connection has been given
 	wroteHeaders atomic.Bool
-	answered     atomic.Bool
+	answered     atomic.Bool // a response has begun to arrive
 }
 
+// followDelivery returns a delivery, and the context through which it follows a request.
 func followDelivery(ctx context.Context, direct bool) (context.Context, *delivery) {
 	d := &delivery{direct: direct}
 	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
@@ -64,13 +65,16 @@ func (d *delivery) neverArrived(req *http.Request, err error) bool {
 	switch {
 	case d.answered.Load():
 		return false
-	case d.connecting.Load():
+	case d.connecting.Load(): // the attempt ended while it waited for a connection
 		return d.direct || !d.connected.Load()
 	case namesAnotherURL(err, req.URL):
 		return false
 	}
-	// The error has to tell, since a base need not report its connections.
-	return unprocessed.MatchString(err.Error()) || !d.connected.Load() && isConnectError(err)
+	// A base need not report its connections, so the error has to tell.
+	if unprocessed.MatchString(err.Error()) {
+		return true
+	}
+	return !d.connected.Load() && isConnectError(err)
 }
 
 // namesAnotherURL reports whether err comes from an http.Client that was redirected away from u.
@@ -80,17 +84,28 @@ func namesAnotherURL(err error, u *url.URL) bool {
 		return false
 	}
 	other, err := url.Parse(failed.URL)
-	return err != nil || other.Scheme != u.Scheme || other.Host != u.Host || other.RequestURI() != u.RequestURI()
+	if err != nil {
+		return true
+	}
+	sameOrigin := other.Scheme == u.Scheme && other.Host == u.Host
+	return !sameOrigin || other.RequestURI() != u.RequestURI()
 }
 
+// isConnectError reports whether err comes from a step before the request is sent.
 func isConnectError(err error) bool {
 	var op *net.OpError
-	if errors.As(err, &op) && (op.Op == "dial" || op.Op == "proxyconnect" || op.Op == "socks connect") {
+	if errors.As(err, &op) {
+		switch op.Op {
+		case "dial", "proxyconnect", "socks connect":
+			return true
+		}
+	}
+	if errors.As(err, new(*net.DNSError)) {
 		return true
 	}
 	text := err.Error()
-	return errors.As(err, new(*net.DNSError)) || strings.Contains(text, "net/http: TLS handshake timeout") ||
-		strings.HasPrefix(text, "oauth2: ") // golang.org/x/oauth2 had no token to send the request with
+	hadNoToken := strings.HasPrefix(text, "oauth2: ") // from golang.org/x/oauth2
+	return hadNoToken || strings.Contains(text, "net/http: TLS handshake timeout")
 }
 
 // redirected reports whether the base got resp by following a redirect, in which case the

@@ -17,8 +17,8 @@ import (
 const (
 	maxKeys = 4096
 
-	// failureHalfLife is near the time that the default quota takes to trickle
-	// half full, after which forgetting a host gives little away.
+	// A forgotten host gets a full quota when it returns. failureHalfLife is about the time that the
+	// default quota takes to trickle half full, so by then the host gains little from being forgotten.
 	failureHalfLife = 4 * time.Minute
 )
 
@@ -35,20 +35,22 @@ type dependencyTable struct {
 	all []*dependency
 }
 
+// A dependency is what a Transport knows of one key.
 type dependency struct {
 	key     string
-	home    *sync.Map
+	home    *sync.Map // the table's map that holds it
 	once    sync.Once
 	retryer *retry.Standard
 	made    atomic.Bool // retryer is set
 	reused  atomic.Bool // since the last eviction
-	gzips   atomic.Bool // it has compressed a failure; see exchange.context
+	gzips   atomic.Bool // it has compressed a failure; see exchange.needsOwnContext
 
 	mu       sync.Mutex
 	failures float64 // as of failedAt; halves with each failureHalfLife
 	failedAt time.Time
 }
 
+// get returns the dependency of req, with its retryer made.
 func (t *dependencyTable) get(req *http.Request) *dependency {
 	found, known := t.find(req)
 	d := found.(*dependency)
@@ -95,6 +97,7 @@ func (d *dependency) makeRetryer(newRetryer func(string) *retry.Standard) {
 	}
 }
 
+// canonical returns the key of u's host: in lower case, and without a final dot or the default port.
 func canonical(u *url.URL, defaultPort string) string {
 	name, port := strings.TrimSuffix(strings.ToLower(u.Hostname()), "."), u.Port()
 	if strings.Contains(name, ":") {
@@ -106,6 +109,7 @@ func canonical(u *url.URL, defaultPort string) string {
 	return name
 }
 
+// add returns key's *dependency in home, and makes one unless another request has just done so.
 func (t *dependencyTable) add(home *sync.Map, key string) any {
 	// key may be a substring of the URL, and the clone lets the URL be freed.
 	d := &dependency{key: strings.Clone(key), home: home}
@@ -141,7 +145,7 @@ func (t *dependencyTable) evict() {
 		worth[d] = d.failuresAt(now)
 		d.mu.Unlock()
 		if d.reused.Swap(false) {
-			worth[d] += 0.5 // a busy host's savings count too, for less than one failure
+			worth[d] += 0.5 // a busy host has saved up tokens, but that matters less than one failure
 		}
 	}
 	slices.SortStableFunc(t.all, func(a, b *dependency) int { return cmp.Compare(worth[a], worth[b]) })
@@ -162,6 +166,7 @@ func (d *dependency) noteFailure(resp *http.Response) {
 	d.failures, d.failedAt = d.failuresAt(now)+1, now
 }
 
+// failuresAt returns the count of failures, decayed until now. The caller holds mu.
 func (d *dependency) failuresAt(now time.Time) float64 {
 	return d.failures * math.Exp2(-now.Sub(d.failedAt).Seconds()/failureHalfLife.Seconds())
 }

@@ -12,17 +12,20 @@ import (
 // A lease is one attempt's access to a body. A transport may go on reading after
 // it has returned a response, and would steal bytes from the next attempt, so the
 // lease is withdrawn before the body is rewound.
+//
+// The transport closes only the lease. The body itself is closed once the lease is done
+// and no later attempt may need the body.
 type lease struct {
 	body     io.ReadCloser
 	seekable bool
 
 	mu      sync.Mutex
-	keep    bool // a later attempt may need body open
-	done    bool // closed by the transport, or withdrawn
-	closed  bool // body has been closed
-	begun   bool // Read has been called
-	failed  bool
-	reading bool
+	keep    bool          // a later attempt may need body open
+	done    bool          // closed by the transport, or withdrawn
+	closed  bool          // body has been closed
+	begun   bool          // Read has been called
+	failed  bool          // a Read of body has returned an error
+	reading bool          // a Read of body is under way
 	idle    chan struct{} // if set, closed when the current Read returns
 	paused  chan struct{} // if set, a Read waits until it is closed
 	lapse   *time.Timer   // if set, the pause is provisional, and this ends it
@@ -45,15 +48,21 @@ func (l *lease) Read(b []byte) (int, error) {
 		l.mu.Unlock()
 		return 0, errLeaseOver
 	}
-	l.begun, l.reading, l.keep = true, true, l.keep && l.seekable
+	l.begun, l.reading = true, true
+	if !l.seekable {
+		l.keep = false // a stream that has been read is of no use to a later attempt
+	}
 	l.mu.Unlock()
 
 	n, err := l.body.Read(b)
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	// An error that comes of being closed is not the body's fault.
-	l.reading, l.failed = false, l.failed || err != nil && err != io.EOF && !l.done
+	l.reading = false
+	broke := err != nil && err != io.EOF
+	if broke && !l.done { // an error that comes of being closed is not the body's fault
+		l.failed = true
+	}
 	if l.idle != nil {
 		close(l.idle)
 		l.idle = nil
@@ -65,12 +74,35 @@ func (l *lease) Close() error {
 	return l.update(func() { l.done = true })
 }
 
+// withdraw ends the attempt's access, because a retry follows.
+func (l *lease) withdraw() {
+	_ = l.update(func() {
+		l.done = true
+		l.resume()
+	})
+}
+
+// makeLast says that no attempt follows. This one may go on reading, and its Close closes the body.
+func (l *lease) makeLast() {
+	_ = l.update(func() {
+		l.keep = false
+		l.resume()
+	})
+}
+
+func (l *lease) hasFailed() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.failed
+}
+
 // renew undoes the transport's Close, if the body is open and unread, and reports whether it is.
 // ctx is the attempt's.
 func (l *lease) renew(ctx context.Context) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !l.keep || l.begun || ctx.Err() != nil {
+	untouched := l.keep && !l.begun
+	if !untouched || ctx.Err() != nil {
 		return false
 	}
 	if l.done {
@@ -87,9 +119,10 @@ func (l *lease) renewForEachConn(ctx context.Context) context.Context {
 	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { l.renew(ctx) }})
 }
 
-// awaitContinue returns a context that pauses an unread stream from the first byte of an answer,
-// unless that is 100 Continue. Over HTTP/1, net/http sends the body even after a refusal, before
-// the retryer has heard of it. The pause lapses, since the server may be waiting for the body.
+// awaitContinue is for a request with "Expect: 100-continue". Over HTTP/1, net/http sends the body even
+// after a refusal, which would use up a stream before the retryer has decided. So the context that
+// awaitContinue returns pauses an unread stream at the first byte of an answer, unless that answer is
+// 100 Continue. The pause lapses after continuePatience, since the server may be waiting for the body.
 func (l *lease) awaitContinue(ctx context.Context) context.Context {
 	proceed := func() {
 		_ = l.update(func() {
@@ -101,7 +134,8 @@ func (l *lease) awaitContinue(ctx context.Context) context.Context {
 	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		GotFirstResponseByte: func() {
 			_ = l.update(func() {
-				if l.keep && !l.done && l.paused == nil {
+				unread := l.keep && !l.done
+				if unread && l.paused == nil {
 					l.paused, l.lapse = make(chan struct{}), time.AfterFunc(continuePatience, proceed)
 				}
 			})
@@ -157,10 +191,11 @@ func (l *lease) whenIdle() <-chan struct{} {
 func (l *lease) update(change func()) error {
 	l.mu.Lock()
 	change()
-	unused := l.done && !l.keep && !l.closed
-	l.closed = l.closed || unused
+	unneeded := l.done && !l.keep
+	mustClose := unneeded && !l.closed
+	l.closed = l.closed || unneeded
 	l.mu.Unlock()
-	if unused {
+	if mustClose {
 		return l.body.Close()
 	}
 	return nil

@@ -1,13 +1,11 @@
 package retryhttp
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"net/http"
-	"reflect"
 	"strings"
 	"time"
 )
@@ -16,10 +14,10 @@ import (
 // copying it: by GetBody if there is one, or else by seeking.
 type payload struct {
 	req    *http.Request
-	sent   bool
+	sent   bool      // next has been called
 	seeker io.Seeker // req.Body's, if that is how it is replayed
-	offset int64
-	lease  *lease // the latest attempt's, if that needs a lease
+	offset int64     // where seeker stood at first
+	lease  *lease    // the latest attempt's, if that needs a lease
 }
 
 func (p *payload) empty() bool { return p.req.Body == nil || p.req.Body == http.NoBody }
@@ -39,7 +37,8 @@ func (p *payload) next() (io.ReadCloser, error) {
 	if p.empty() {
 		return p.req.Body, nil
 	}
-	body, shared := p.req.Body, p.req.GetBody == nil
+	body := p.req.Body
+	shared := p.req.GetBody == nil // every attempt reads the same body
 	if !first {
 		var err error
 		body, err = p.rewind()
@@ -64,7 +63,7 @@ func (p *payload) next() (io.ReadCloser, error) {
 
 // request returns the copy of the request that an attempt sends, with body from next.
 func (p *payload) request(ctx context.Context, body io.ReadCloser) *http.Request {
-	if !p.rewindable() && strings.Contains(strings.ToLower(p.req.Header.Get("Expect")), "100-continue") {
+	if !p.rewindable() && expectsContinue(p.req) {
 		ctx = p.lease.awaitContinue(ctx)
 	}
 	if p.lease != nil && p.req.GetBody == nil {
@@ -79,6 +78,10 @@ func (p *payload) request(ctx context.Context, body io.ReadCloser) *http.Request
 		}
 	}
 	return req
+}
+
+func expectsContinue(req *http.Request) bool {
+	return strings.Contains(strings.ToLower(req.Header.Get("Expect")), "100-continue")
 }
 
 // sendThrough is base.RoundTrip, but closes the body if req's context ends meanwhile. Over HTTP/1,
@@ -106,6 +109,7 @@ func (p *payload) again(ctx context.Context) (io.ReadCloser, bool) {
 	return body, err == nil
 }
 
+// rewind returns the body at its start. For a stream, that holds only if none of it has been read.
 func (p *payload) rewind() (io.ReadCloser, error) {
 	if p.lease != nil {
 		// GetBody should give a new reader, but many rewind the old one. So wait for the earlier
@@ -132,28 +136,28 @@ func (p *payload) rewind() (io.ReadCloser, error) {
 	return p.req.Body, nil
 }
 
+// rewindable reports whether the body can be sent again after it has been read. One that cannot is a stream.
 func (p *payload) rewindable() bool {
-	return p.empty() || p.req.GetBody != nil || p.seeker != nil
+	if p.empty() {
+		return true
+	}
+	return p.req.GetBody != nil || p.seeker != nil
 }
+
+// saveForRetry reports whether a retry could send the whole body. If the body is a stream
+// that is still unread, the current attempt is kept from reading it until withdraw or close.
+func (p *payload) saveForRetry() bool { return p.rewindable() || p.lease.pauseUnread() }
 
 // withdraw takes the body away from an attempt that is to be retried.
 func (p *payload) withdraw() {
-	if l := p.lease; l != nil {
-		_ = l.update(func() {
-			l.done = true
-			l.resume()
-		})
+	if p.lease != nil {
+		p.lease.withdraw()
 	}
 }
 
 // failed reports whether the latest attempt could not read the body.
 func (p *payload) failed() bool {
-	if p.lease == nil {
-		return false
-	}
-	p.lease.mu.Lock()
-	defer p.lease.mu.Unlock()
-	return p.lease.failed
+	return p.lease != nil && p.lease.hasFailed()
 }
 
 // close ends the call. The body is closed once the last attempt has done with it,
@@ -161,47 +165,8 @@ func (p *payload) failed() bool {
 func (p *payload) close() {
 	switch {
 	case p.lease != nil:
-		l := p.lease
-		_ = l.update(func() {
-			l.keep = false
-			l.resume()
-		})
+		p.lease.makeLast()
 	case !p.sent && !p.empty():
 		_ = p.req.Body.Close()
 	}
-}
-
-var nopCloserTypes = [...]reflect.Type{
-	reflect.TypeOf(io.NopCloser(nil)),
-	reflect.TypeOf(io.NopCloser(new(bytes.Reader))),
-}
-
-// unwrap undoes io.NopCloser, behind which http.NewRequest hides most readers.
-func unwrap(body io.ReadCloser) any {
-	if t := reflect.TypeOf(body); t == nopCloserTypes[0] || t == nopCloserTypes[1] {
-		return reflect.ValueOf(body).Field(0).Interface()
-	}
-	return body
-}
-
-func inMemory(body io.ReadCloser) bool {
-	switch unwrap(body).(type) {
-	case *bytes.Reader, *bytes.Buffer, *strings.Reader:
-		return true
-	}
-	return body == nil || body == http.NoBody
-}
-
-// withOwnPosition returns a second reader of an in-memory body's bytes, and any other body as
-// it is. GetBody can then rewind the first while an earlier attempt is still being sent.
-func withOwnPosition(body io.ReadCloser) io.ReadCloser {
-	switch r := unwrap(body).(type) {
-	case *bytes.Reader:
-		second := *r
-		return io.NopCloser(&second)
-	case *strings.Reader:
-		second := *r
-		return io.NopCloser(&second)
-	}
-	return body
 }

@@ -14,6 +14,14 @@ func WithOptions(ctx context.Context, optFns ...func(*retry.StandardOptions)) co
 	return context.WithValue(ctx, optionsKey{}, slices.Concat(optionsIn(ctx), optFns))
 }
 
+// withOptionsOf returns retryer, changed by any options that WithOptions has put in ctx.
+func withOptionsOf(ctx context.Context, retryer *retry.Standard) *retry.Standard {
+	if optFns := optionsIn(ctx); len(optFns) > 0 {
+		return retryer.With(optFns...)
+	}
+	return retryer
+}
+
 type optionsKey struct{}
 
 func optionsIn(ctx context.Context) []func(*retry.StandardOptions) {

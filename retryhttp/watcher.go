@@ -41,6 +41,7 @@ func adviceIn(h http.Header) []advice {
 
 type watcherKey struct{}
 
+// watch returns a new watcher, and the context through which calls report to it.
 func watch(ctx context.Context) (context.Context, *watcher) {
 	ctx, gaveUp := retry.Watch(ctx)
 	w := &watcher{gaveUp: gaveUp}
@@ -65,10 +66,15 @@ func noteAdvice(ctx context.Context, h http.Header) {
 
 // refusesRetry reports whether the caller is to be told not to retry the handler's response.
 func (w *watcher) refusesRetry(status int, h http.Header) bool {
-	return w.gaveUp() && Check(&http.Response{StatusCode: status, Header: h}) != nil && !w.hasOwnAdvice(h)
+	if !w.gaveUp() {
+		return false
+	}
+	isFailure := Check(&http.Response{StatusCode: status, Header: h}) != nil
+	return isFailure && !w.hasOwnAdvice(h)
 }
 
-// hasOwnAdvice does not count advice that the handler has only passed on, as a proxy does.
+// hasOwnAdvice reports whether the handler has itself said in h whether or when to retry.
+// Advice that it has only passed on, as a proxy does, does not count.
 func (w *watcher) hasOwnAdvice(h http.Header) bool {
 	own := h.Clone()
 	w.mu.Lock()

@@ -243,8 +243,10 @@ func (a *Attempt) noteTimeout() {
 	defer t.mu.Unlock()
 	t.noteFailure()
 	if a.metSilence() {
-		c := a.conn()
-		http2 := t.proto.Load() == 2 || c != nil && c.http2
+		c, http2 := a.conn(), t.proto.Load() == 2
+		if c != nil && c.http2 {
+			http2 = true
+		}
 		t.ask(retirement{host: a.host, conn: c, http2: http2, largeBody: a.largeBody})
 	}
 }

@@ -10,9 +10,6 @@ import (
 )
 
 const (
-	// maxPreview is the most of a response's body that Check may read.
-	maxPreview = 64 << 10
-
 	// maxKept is the most that is held in memory while a retry waits.
 	maxKept = 1 << 20
 
@@ -22,9 +19,8 @@ const (
 )
 
 var (
-	errPreviewLimit = errors.New("retryhttp: Check may read only the first 64 KiB of a body")
-	errTooLarge     = errors.New("retryhttp: a body of over 1 MiB was too large to keep while waiting for a retry that was not sent")
-	errTooSlow      = errors.New("retryhttp: the body was too slow to keep while waiting for a retry that was not sent")
+	errTooLarge = errors.New("retryhttp: a body of over 1 MiB was too large to keep while waiting for a retry that was not sent")
+	errTooSlow  = errors.New("retryhttp: the body was too slow to keep while waiting for a retry that was not sent")
 )
 
 // A keptBody gives the bytes that were read from a response's body before it was
@@ -39,7 +35,7 @@ type keptBody struct {
 
 	// These are set by detach.
 	interrupt func()
-	detached  chan struct{} // closed when the source has been
+	detached  chan struct{} // closed once the source has been closed
 }
 
 // keepBody puts a keptBody into resp. It returns nil if resp has nothing to keep.
@@ -79,10 +75,11 @@ func (b *keptBody) readAndKeep(p []byte) (int, error) {
 	return n, err
 }
 
-// detach keeps what it can of a body that is declared to have length bytes, within limit, and closes
-// the source. That frees the connection, which can be used again if the whole body was read.
-// If the body is slow, this goes on while the retry waits, so call wait before Read.
+// detach reads what it can of the body into memory, and closes the source. That frees the connection,
+// which can be used again if the whole body was read. If the body is slow, the reading goes on while
+// the retry waits, so call wait before Read.
 //
+// length is the body's declared length, and limit the longest that the reading may take.
 // cancel ends the request's context. If it is nil, the source must bear a Close during a Read.
 func (b *keptBody) detach(length int64, limit time.Duration, cancel func()) {
 	closeSource := sync.OnceFunc(func() { _ = b.source.Close() })
@@ -96,7 +93,7 @@ func (b *keptBody) detach(length int64, limit time.Duration, cancel func()) {
 		b.interrupt() // first, or HTTP/2's Close would wait for an upload that has stalled
 		closeSource()
 	}()
-	if length > 0 && length <= maxKept {
+	if declaredToFit := length > 0 && length <= maxKept; declaredToFit {
 		b.wait()
 		return
 	}
@@ -113,6 +110,7 @@ func (b *keptBody) wait() {
 	}
 }
 
+// keepRest reads the source into kept, for at most limit, and leaves in err why it stopped.
 func (b *keptBody) keepRest(limit time.Duration) {
 	if b.err != nil {
 		return
@@ -128,32 +126,3 @@ func (b *keptBody) keepRest(limit time.Duration) {
 		b.err = errTooSlow
 	}
 }
-
-// checkWithPreview calls check with a resp whose body it cannot use up, close or replace.
-// body is what keepBody returned.
-func checkWithPreview(check func(*http.Response) error, resp *http.Response, body *keptBody) error {
-	whole := resp.Body
-	defer func() { resp.Body = whole }()
-	resp.Body = http.NoBody
-	if body != nil {
-		resp.Body = (*preview)(body)
-	}
-	return check(resp)
-}
-
-// A preview reads the start of a keptBody without using it up.
-type preview keptBody
-
-func (b *preview) Read(p []byte) (int, error) {
-	switch {
-	case b.err != nil:
-		return 0, b.err
-	case b.kept.Len() > maxPreview:
-		return 0, errPreviewLimit
-	}
-	// The byte beyond the limit tells a body of exactly that size from a longer one.
-	return (*keptBody)(b).readAndKeep(p[:min(len(p), maxPreview+1-b.kept.Len())])
-}
-
-// Close leaves the body open for the caller.
-func (*preview) Close() error { return nil }
