@@ -57,9 +57,7 @@ func (s *site) counting() *[]*countedBody {
 }
 
 func TestSlowBodyWithATrailer(t *testing.T) {
-	t.Parallel()
-	bothProtocols(t, func(t *testing.T, serve serveFunc) {
-		t.Parallel()
+	bothProtocolsInFakeTime(t, func(t *testing.T, serve serveFunc) {
 		s := serve(func(_ int, w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Trailer", "Sum")
 			w.WriteHeader(503)
@@ -69,10 +67,14 @@ func TestSlowBodyWithATrailer(t *testing.T) {
 			w.Header().Set("Sum", "4")
 		}, func(o *retry.StandardOptions) { o.RetryCost = 300 }) // one retry, and then refusals
 		bodies := s.counting()
-		proxy := httptest.NewServer(proxyTo(s))
+		proxy := proxyTo(s)
 		for _, get := range []func() (*http.Response, error){
 			func() (*http.Response, error) { return s.client.Get(s.URL) },
-			func() (*http.Response, error) { return proxy.Client().Get(proxy.URL) },
+			func() (*http.Response, error) {
+				w := httptest.NewRecorder()
+				proxy.ServeHTTP(w, httptest.NewRequest("GET", "/", nil))
+				return w.Result(), nil
+			},
 		} {
 			resp, err := get()
 			if err != nil {
@@ -84,7 +86,6 @@ func TestSlowBodyWithATrailer(t *testing.T) {
 				t.Errorf("got %q, %v and %v", body, resp.Trailer, err)
 			}
 		}
-		proxy.Close()
 		for i, body := range *bodies {
 			if len(*bodies) != 3 || body.closes != 1 {
 				t.Errorf("body %d of %d was closed %d times", i, len(*bodies), body.closes)

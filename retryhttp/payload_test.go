@@ -90,7 +90,7 @@ func TestLargeBodyIsNotCopied(t *testing.T) {
 	client := &http.Client{Transport: retryhttp.NewTransport(roundTripFunc(func(r *http.Request) (*http.Response, error) {
 		_, _ = io.Copy(io.Discard, r.Body)
 		return &http.Response{StatusCode: 503, Body: http.NoBody}, r.Body.Close()
-	}))}
+	}), quickly)}
 	for _, body := range []io.Reader{bytes.NewReader(data), io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))} {
 		req, _ := http.NewRequestWithContext(t.Context(), "PUT", "http://example.com", body)
 		var before, after runtime.MemStats

@@ -23,7 +23,8 @@ import (
 type restart struct {
 	http2   bool
 	latency time.Duration
-	savings uint // what their quotas have earned before
+	gap     time.Duration     // between one client's calls
+	quota   retry.RateLimiter // nil for the default
 	listen  func() net.Listener
 	dial    func(ctx context.Context, network, addr string) (net.Conn, error)
 
@@ -52,9 +53,8 @@ func (r *restart) serve(t *testing.T) *http.Server {
 
 // A tally is what became of one client's calls.
 type tally struct {
-	lost  atomic.Int64  // GETs, and POSTs that were refused a connection
-	cut   atomic.Int64  // POSTs that may have been handled
-	stall time.Duration // the most that a call was begun late
+	lost atomic.Int64 // GETs, and POSTs that were refused a connection
+	cut  atomic.Int64 // POSTs that may have been handled
 }
 
 func (l *tally) note(got outcome) {
@@ -67,38 +67,33 @@ func (l *tally) note(got outcome) {
 	}
 }
 
-// traffic makes 500 calls a second, GETs and POSTs in turn, until ctx ends.
+// traffic makes GETs and POSTs in turn, until ctx ends.
 func (r *restart) traffic(ctx context.Context, l *tally) {
 	base := &http.Transport{Protocols: withoutTLS(r.http2), DialContext: r.dial}
 	defer base.CloseIdleConnections()
-	quota := ratelimit.NewElastic()
-	_ = quota.AddTokens(r.savings)
 	client := &http.Client{Transport: retryhttp.NewTransport(base, func(o *retryhttp.Options) {
 		o.Retryer = func(string) *retry.Standard {
-			return retry.NewStandard(func(o *retry.StandardOptions) { o.RateLimiter = quota })
+			return retry.NewStandard(func(o *retry.StandardOptions) { o.RateLimiter = r.quota })
 		}
 	})}
 	var calls sync.WaitGroup
-	for i, due := 0, time.Now(); ctx.Err() == nil; i, due = i+1, due.Add(2*time.Millisecond) {
+	for i, due := 0, time.Now(); ctx.Err() == nil; i, due = i+1, due.Add(r.gap) {
 		time.Sleep(time.Until(due))
-		l.stall = max(l.stall, time.Since(due))
 		req, _ := http.NewRequestWithContext(context.WithoutCancel(ctx), []string{"GET", "POST"}[i%2], "http://site.test", strings.NewReader(rand.Text()))
 		calls.Go(func() { l.note(send(client, req)) })
 	}
 	calls.Wait()
 }
 
-// run reports whether the default options lost 50 times fewer calls than MaxHold 0, and the
-// longest that the machine stalled.
-func (r *restart) run(t *testing.T) (fewer bool, stall time.Duration) {
+// run starts a client with each of the options, and returns how many calls each has lost.
+func (r *restart) run(t *testing.T, options ...func(*retry.StandardOptions)) (lost []int64) {
 	old := r.serve(t)
-	var holding, plain tally
+	tallies := make([]tally, len(options))
 	var running sync.WaitGroup
 	ctx, stop := context.WithCancel(t.Context())
-	running.Go(func() { r.traffic(ctx, &holding) })
-	running.Go(func() {
-		r.traffic(retryhttp.WithOptions(ctx, func(o *retry.StandardOptions) { o.MaxHold = 0 }), &plain)
-	})
+	for i, option := range options {
+		running.Go(func() { r.traffic(retryhttp.WithOptions(ctx, option), &tallies[i]) })
+	}
 
 	time.Sleep(50 * time.Millisecond)
 	closed := make(chan struct{})
@@ -111,55 +106,49 @@ func (r *restart) run(t *testing.T) (fewer bool, stall time.Duration) {
 	stop()
 	running.Wait()
 
-	t.Logf("%d lost and %d cut; with MaxHold 0, %d and %d; stalled for %v",
-		holding.lost.Load(), holding.cut.Load(), plain.lost.Load(), plain.cut.Load(), holding.stall)
+	for i := range tallies {
+		t.Logf("client %d: %d lost, and %d cut", i, tallies[i].lost.Load(), tallies[i].cut.Load())
+		lost = append(lost, tallies[i].lost.Load())
+	}
 	if n := r.twice.Load(); n > 0 {
 		t.Errorf("%d POSTs were handled twice", n)
 	}
-	return plain.lost.Load() >= 50*max(holding.lost.Load(), 1), holding.stall
+	return lost
 }
 
-// onLoopback returns a restart on a real port. Its clients have the savings of ten seconds of their traffic.
-func onLoopback(t *testing.T, http2 bool) *restart {
-	addr := "127.0.0.1:" + testserver.FreePort(t)
-	return &restart{
-		http2: http2, savings: 5000,
-		listen: func() net.Listener {
-			listener, err := net.Listen("tcp", addr)
-			if err != nil {
-				t.Fatal(err)
-			}
-			return listener
-		},
-		dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, network, addr)
-		},
-	}
-}
-
+// How many calls a real restart loses depends on the machine's speed. So these have attempts
+// and tokens to spare, and none may be lost.
 func TestRestart(t *testing.T) {
 	for name, http2 := range map[string]bool{"HTTP1": false, "HTTP2": true} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			// A machine that stalls makes the restart longer, so such a run is made again.
-			fewer, stall := onLoopback(t, http2).run(t)
-			for runs := 1; !fewer && stall > 20*time.Millisecond && runs < 4; runs++ {
-				fewer, stall = onLoopback(t, http2).run(t)
+			addr := "127.0.0.1:" + testserver.FreePort(t)
+			r := &restart{http2: http2, gap: 10 * time.Millisecond, quota: ratelimit.NewTokenRateLimit(1 << 30)}
+			r.listen = func() net.Listener {
+				listener, err := net.Listen("tcp", addr)
+				if err != nil {
+					t.Fatal(err)
+				}
+				return listener
 			}
-			if !fewer {
-				t.Error("holding did not lose 50 times fewer calls")
+			r.dial = func(ctx context.Context, network, _ string) (net.Conn, error) {
+				return new(net.Dialer).DialContext(ctx, network, addr)
+			}
+			patient := func(o *retry.StandardOptions) { o.MaxAttempts, o.MaxBackoff = 1000, 200*time.Millisecond }
+			if lost := r.run(t, patient, oneAttempt); lost[0] > 0 || lost[1] == 0 {
+				t.Errorf("%d calls were lost with retries, and %d without", lost[0], lost[1])
 			}
 		})
 	}
 }
 
-// The clients have no savings, and the server is slow enough to be finishing calls while it refuses new ones.
+// The clients have the default quota, and the server is slow enough to be finishing calls while it refuses new ones.
 func TestRestartInFakeTime(t *testing.T) {
 	for name, http2 := range map[string]bool{"HTTP1": false, "HTTP2": true} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				var port atomic.Pointer[testserver.PipeListener]
-				r := &restart{http2: http2, latency: 50 * time.Millisecond}
+				r := &restart{http2: http2, latency: 50 * time.Millisecond, gap: 2 * time.Millisecond}
 				r.listen = func() net.Listener {
 					port.Store(testserver.NewPipeListener())
 					return port.Load()
@@ -167,7 +156,8 @@ func TestRestartInFakeTime(t *testing.T) {
 				r.dial = func(ctx context.Context, network, addr string) (net.Conn, error) {
 					return port.Load().Dial(ctx, network, addr)
 				}
-				if fewer, _ := r.run(t); !fewer {
+				lost := r.run(t, func(*retry.StandardOptions) {}, func(o *retry.StandardOptions) { o.MaxHold = 0 })
+				if holding, plain := lost[0], lost[1]; plain < 50*max(holding, 1) {
 					t.Error("holding did not lose 50 times fewer calls")
 				}
 				time.Sleep(time.Minute) // net/http lingers over some connections

@@ -146,8 +146,7 @@ func TestHopelessRequestsGetOneAttempt(t *testing.T) {
 }
 
 func TestErrorBodiesDoNotBlock(t *testing.T) {
-	t.Parallel()
-	bothProtocols(t, func(t *testing.T, serve serveFunc) {
+	bothProtocolsInFakeTime(t, func(t *testing.T, serve serveFunc) {
 		for name, write := range map[string]func(http.ResponseWriter, *http.Request){
 			"small":   func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "busy") },
 			"stalled": stall,
@@ -371,15 +370,14 @@ func TestSwitchingProtocols(t *testing.T) {
 }
 
 func TestCloseIdleConnections(t *testing.T) {
-	bothProtocols(t, func(t *testing.T, serve serveFunc) {
+	bothProtocolsInFakeTime(t, func(t *testing.T, serve serveFunc) {
 		s := serve(statuses(200))
-		// HTTP/2 lets go of a finished stream a moment after its body has ended.
-		for i := 0; s.conns.Load() < 2; i++ {
-			if i == 100 {
-				t.Fatal("the connection was never closed")
-			}
-			s.get()
-			s.client.CloseIdleConnections()
+		s.get()
+		synctest.Wait() // HTTP/2 lets go of a finished stream a moment after its body has ended
+		s.client.CloseIdleConnections()
+		s.get()
+		if s.usedConns() != 2 {
+			t.Error("the connection was not closed")
 		}
 	})
 }

@@ -32,7 +32,7 @@ func TestWhatAttachRetires(t *testing.T) {
 					retired++
 				}
 			}
-		})(nil, s.URL)
+		})(nil, s)
 		for range 5 {
 			send(t.Context())
 		}

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"flag"
@@ -21,7 +22,7 @@ import (
 )
 
 var (
-	full  = flag.Bool("full", false, "run each world at full length, beside other clients, and print a table")
+	full  = flag.Bool("full", false, "run each world at full length and on real sockets, beside other clients, and print a table")
 	alone = flag.Bool("alone", false, "with -full, run only the clients that have goals, one at a time")
 )
 
@@ -39,8 +40,8 @@ func TestMain(m *testing.M) {
 // A call reports whether it succeeded.
 type call func(context.Context) bool
 
-// A client is set up for one run of a world, against the service at url.
-type client func(w *world, url string) call
+// A client is set up for one run of a world, against s.
+type client func(w *world, s *service) call
 
 type roundTripFunc func(*http.Request) (*http.Response, error)
 
@@ -63,23 +64,31 @@ func retrying(base http.RoundTripper, optFns ...func(*retry.StandardOptions)) *h
 
 func keepConnections(o *retry.StandardOptions) { o.KeepConnections = true }
 
-func ours(optFns ...func(*retry.StandardOptions)) client {
-	return func(w *world, url string) call {
-		var base http.RoundTripper
-		if w.base != nil {
-			base = w.base()
-		}
-		return calling(retrying(base, optFns...), w.post, url)
+// base returns the world's base for a client of s, or nil if the client is to use its own.
+func (w *world) base(s *service) http.RoundTripper {
+	if w.idle == 0 && s.connect == nil {
+		return nil
 	}
+	base := pool(cmp.Or(w.idle, 100)) // that is what NewTransport(nil) has
+	s.configure(base)
+	if w.clones {
+		return cloning(base)
+	}
+	return base
 }
 
-func hashicorp(w *world, url string) call {
+func ours(optFns ...func(*retry.StandardOptions)) client {
+	return func(w *world, s *service) call { return calling(retrying(w.base(s), optFns...), w.post, s.URL) }
+}
+
+func hashicorp(w *world, s *service) call {
 	c := retryablehttp.NewClient()
-	c.Logger, c.HTTPClient.Transport.(*http.Transport).TLSClientConfig = nil, trusting.Clone()
-	if w.base != nil {
-		c.HTTPClient.Transport = w.base()
+	c.Logger = nil
+	s.configure(c.HTTPClient.Transport.(*http.Transport))
+	if base := w.base(s); base != nil {
+		c.HTTPClient.Transport = base
 	}
-	return calling(c.StandardClient(), w.post, url)
+	return calling(c.StandardClient(), w.post, s.URL)
 }
 
 func calling(c *http.Client, post bool, url string) call {
@@ -99,19 +108,19 @@ func calling(c *http.Client, post bool, url string) call {
 }
 
 // stockAWS is DynamoDB's client, with its own retryer and its own pool.
-func stockAWS(_ *world, url string) call { return dynamo(url, func(*dynamodb.Options) {}) }
+func stockAWS(_ *world, s *service) call { return dynamo(s, func(*dynamodb.Options) {}) }
 
 func attached(optFns ...func(*retry.StandardOptions)) client {
-	return func(_ *world, url string) call {
+	return func(_ *world, s *service) call {
 		r := retry.NewStandard(optFns...)
-		return dynamo(url, func(o *dynamodb.Options) { o.Retryer, o.APIOptions = r, append(o.APIOptions, r.Attach) })
+		return dynamo(s, func(o *dynamodb.Options) { o.Retryer, o.APIOptions = r, append(o.APIOptions, r.Attach) })
 	}
 }
 
-func dynamo(url string, change func(*dynamodb.Options)) call {
+func dynamo(s *service, change func(*dynamodb.Options)) call {
 	c := dynamodb.New(dynamodb.Options{
-		Region: "us-east-1", BaseEndpoint: aws.String(url), Credentials: credentials.NewStaticCredentialsProvider("id", "secret", ""),
-		HTTPClient: awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) { t.TLSClientConfig = trusting.Clone() }),
+		Region: "us-east-1", BaseEndpoint: aws.String(s.URL), Credentials: credentials.NewStaticCredentialsProvider("id", "secret", ""),
+		HTTPClient: awshttp.NewBuildableClient().WithTransportOptions(s.configure),
 	}, change)
 	return func(ctx context.Context) bool {
 		_, err := c.ListTables(ctx, &dynamodb.ListTablesInput{})

@@ -1,6 +1,7 @@
-// Package replica tests, on real sockets, what clients do when one replica of a service is sick.
+// Package replica tests what clients do when one replica of a service is sick.
 //
-// Its tests run for a few seconds. With -full they run longer, beside other clients, and print a table:
+// Its tests are short, and those that count lost calls run in fake time. With -full they all run on
+// real sockets, for longer and beside other clients, and print a table:
 //
 //	go test ./lab/replica -full -v -timeout 30m
 //

@@ -10,13 +10,21 @@ import (
 	"net/http/httptest"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
+
+	"github.com/retryquota/retryquota/internal/testserver"
 )
 
-// A service is a loopback server with TLS. It numbers its connections from 0, as
-// a balancer that deals them out to replicas in turn would.
+// A service is a server that numbers its connections from 0, as a balancer that deals them out
+// to replicas in turn would.
 type service struct {
-	*httptest.Server
+	URL  string
+	stop func()
+
+	// connect makes a transport reach the service. It is nil for one on loopback.
+	connect func(*http.Transport)
+
 	conns, requests atomic.Int64
 
 	silentBelow atomic.Int64 // connections with lower numbers send nothing any more
@@ -27,30 +35,65 @@ type handler func(conn, request int64, w http.ResponseWriter, r *http.Request)
 
 type connKey struct{}
 
+// newService starts a service on loopback, with TLS.
 func newService(t *testing.T, http2 bool, handshake time.Duration, h handler) *service {
-	s := new(service)
-	s.Server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if (r.ProtoMajor == 2) != http2 {
-			t.Errorf("a request came by %s", r.Proto)
-		}
-		h(r.Context().Value(connKey{}).(int64), s.requests.Add(1), w, r)
-	}))
-	s.EnableHTTP2, s.Listener = http2, &listener{s.Listener, s}
-	s.TLS = &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
+	s, server := new(service), httptest.NewUnstartedServer(nil)
+	server.Config, server.EnableHTTP2, server.Listener = s.server(t, http2, h), http2, &listener{server.Listener, s}
+	server.TLS = &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
 		time.Sleep(handshake)
 		return nil, nil
 	}}
-	s.Config.ErrorLog = log.New(io.Discard, "", 0)
-	s.Config.ConnContext = func(ctx context.Context, c net.Conn) context.Context {
-		return context.WithValue(ctx, connKey{}, c.(*tls.Conn).NetConn().(*conn).number)
+	server.StartTLS()
+	s.URL, s.stop = server.URL, func() {
+		server.CloseClientConnections()
+		server.Close()
 	}
-	s.StartTLS()
 	return s
 }
 
-func (s *service) stop() {
-	s.CloseClientConnections()
-	s.Close()
+// newServiceInMemory starts a service for testing/synctest, without TLS.
+func newServiceInMemory(t *testing.T, http2 bool, h handler) *service {
+	s, pipes := &service{URL: "http://service.test"}, testserver.NewPipeListener()
+	server := s.server(t, http2, h)
+	server.Protocols = new(http.Protocols)
+	server.Protocols.SetHTTP1(!http2)
+	server.Protocols.SetUnencryptedHTTP2(http2)
+	go func() { _ = server.Serve(&listener{pipes, s}) }()
+	s.connect = func(base *http.Transport) {
+		base.Proxy, base.DialContext, base.Protocols = nil, pipes.Dial, server.Protocols
+	}
+	s.stop = func() {
+		synctest.Wait()
+		_ = server.Close()
+		time.Sleep(time.Minute) // net/http lingers over some connections
+	}
+	return s
+}
+
+func (s *service) server(t *testing.T, http2 bool, h handler) *http.Server {
+	return &http.Server{
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if (r.ProtoMajor == 2) != http2 {
+				t.Errorf("a request came by %s", r.Proto)
+			}
+			h(r.Context().Value(connKey{}).(int64), s.requests.Add(1), w, r)
+		}),
+		ErrorLog: log.New(io.Discard, "", 0),
+		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
+			if secure, ok := c.(*tls.Conn); ok {
+				c = secure.NetConn()
+			}
+			return context.WithValue(ctx, connKey{}, c.(*conn).number)
+		},
+	}
+}
+
+// configure lets base call the service.
+func (s *service) configure(base *http.Transport) {
+	base.TLSClientConfig = trusting.Clone()
+	if s.connect != nil {
+		s.connect(base)
+	}
 }
 
 type listener struct {

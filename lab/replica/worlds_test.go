@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"math"
 	"math/rand/v2"
 	"net/http"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/retryquota/retryquota/retry"
@@ -21,11 +21,19 @@ type world struct {
 	name        string
 	fails       fault
 	http2, post bool
-	base        func() http.RoundTripper // nil for the client's own
+
+	idle   int  // the size of the base's pool; 0 for the client's own base
+	clones bool // a wrapper copies each request
 
 	burst              int           // calls that are made at once beforehand, to fill the pool
 	rate               int           // calls a second; 200 if not set
 	latency, handshake time.Duration // of a success, 30 ms if not set; and what is added to TLS's
+}
+
+// suitsSDK reports whether the AWS SDK can run in w. It has its own pool and methods, and is too slow for a high rate.
+func (w *world) suitsSDK() bool {
+	ownRequests := w.idle > 0 || w.post
+	return !ownRequests && w.rate == 0
 }
 
 // A fault reports whether a sick service fails a request, which it does at once.
@@ -53,17 +61,30 @@ func (r result) String() string {
 	return fmt.Sprintf("%.1f%%; %.2f; %.1f", r.percentLost(), float64(r.requests)/float64(r.calls), r.connsPerSecond())
 }
 
-func (w *world) run(t *testing.T, c client) result {
-	latency := cmp.Or(w.latency, 30*time.Millisecond)
-	healthy, sick := 300*time.Millisecond, time.Second
-	underWay := make(chan struct{}, 16) // on a machine that is short of time, calls must not pile up
+// serve starts the world's service: on real sockets with -full, and otherwise in memory.
+func (w *world) serve(t *testing.T, h handler) *service {
 	if *full {
-		healthy, sick, underWay = 2*time.Second+latency, 20*time.Second, make(chan struct{}, math.MaxInt32)
+		return newService(t, w.http2, w.handshake, h)
 	}
+	return newServiceInMemory(t, w.http2, h)
+}
+
+// run makes a run of c. Without -full, it is short and in fake time, so the machine's speed does not matter.
+func (w *world) run(t *testing.T, c client) (r result) {
+	if *full {
+		return w.runFor(t, c, 2*time.Second, 20*time.Second)
+	}
+	synctest.Test(t, func(t *testing.T) { r = w.runFor(t, c, 300*time.Millisecond, 3*time.Second) })
+	return r
+}
+
+func (w *world) runFor(t *testing.T, c client, healthy, sick time.Duration) result {
+	latency := cmp.Or(w.latency, 30*time.Millisecond)
+	healthy += latency
 	var isSick atomic.Bool
 	var filling sync.WaitGroup
 	filling.Add(w.burst)
-	s := newService(t, w.http2, w.handshake, func(conn, request int64, rw http.ResponseWriter, r *http.Request) {
+	s := w.serve(t, func(conn, request int64, rw http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body)
 		if isSick.Load() && w.fails(conn, request) {
 			answer(rw, http.StatusServiceUnavailable)
@@ -78,7 +99,7 @@ func (w *world) run(t *testing.T, c client) result {
 	})
 	defer s.stop()
 
-	send, gap := c(w, s.URL), time.Second/time.Duration(cmp.Or(w.rate, 200))
+	send, gap := c(w, s), time.Second/time.Duration(cmp.Or(w.rate, 200))
 	var calls sync.WaitGroup
 	traffic := func(length time.Duration, lost *atomic.Int64) {
 		for start, i := time.Now(), time.Duration(0); i < length/gap; i++ {
@@ -88,9 +109,7 @@ func (w *world) run(t *testing.T, c client) result {
 				start = start.Add(-wait)
 			}
 			time.Sleep(wait)
-			underWay <- struct{}{}
 			calls.Go(func() {
-				defer func() { <-underWay }()
 				if !send(t.Context()) {
 					lost.Add(1)
 				}
@@ -122,14 +141,12 @@ type goal struct {
 	onlyInFull     bool    // it needs the length, or more of the machine
 }
 
-func poolOf(idle int) func() http.RoundTripper { return func() http.RoundTripper { return pool(idle) } }
-
 var goals = []goal{
 	{world: world{name: "HTTP/1.1", fails: oneReplicaInFour}, percentLost: 1, sdk: true},
-	{world: world{name: "A base that clones", fails: oneReplicaInFour, base: func() http.RoundTripper { return cloning(pool(100)) }}, percentLost: 1},
-	{world: world{name: "A pool of 200", fails: oneReplicaInFour, base: poolOf(200), burst: 200}, percentLost: 1, onlyInFull: true},
-	{world: world{name: "The same, kept busy by calls of 1 s", fails: oneReplicaInFour, base: poolOf(200), latency: time.Second}, onlyInFull: true},
-	{world: world{name: "A pool of 2", fails: oneReplicaInFour, base: poolOf(2)}, onlyInFull: true},
+	{world: world{name: "A base that clones", fails: oneReplicaInFour, idle: 100, clones: true}, percentLost: 1},
+	{world: world{name: "A pool of 200", fails: oneReplicaInFour, idle: 200, burst: 200}, percentLost: 1, onlyInFull: true},
+	{world: world{name: "The same, kept busy by calls of 1 s", fails: oneReplicaInFour, idle: 200, latency: time.Second}, onlyInFull: true},
+	{world: world{name: "A pool of 2", fails: oneReplicaInFour, idle: 2}, onlyInFull: true},
 	{world: world{name: "HTTP/2", fails: oneReplicaInFour, http2: true}, percentLost: 1},
 	{world: world{name: "POSTs", fails: oneReplicaInFour, post: true}, percentLost: 10},
 	{world: world{name: "10% of all requests fail", fails: oneRequestInTen}, connsPerSecond: 10, onlyInFull: true},
@@ -137,29 +154,20 @@ var goals = []goal{
 	{world: world{name: "10% fail; 2,000 calls/s", fails: oneRequestInTen, rate: 2000, handshake: 30 * time.Millisecond}, connsPerSecond: 10, onlyInFull: true},
 	{
 		world:          world{name: "10% fail; 2,000 calls/s; HTTP/2", fails: oneRequestInTen, http2: true, rate: 2000, handshake: 30 * time.Millisecond},
-		connsPerSecond: 100, onlyInFull: true,
+		connsPerSecond: 10, onlyInFull: true,
 	},
 }
 
-func (g *goal) missedBy(r result) bool {
+func (g *goal) check(t *testing.T, who string, r result) {
 	limit := g.percentLost
 	if !*full {
-		limit = 2*limit + 5 // the first moments weigh more in a short run, and the machine may be busy
+		limit *= 3 // the losses come in the first moments, which weigh more in a short run
 	}
-	return g.percentLost > 0 && r.percentLost() >= limit || g.connsPerSecond > 0 && r.connsPerSecond() > g.connsPerSecond
-}
-
-func (g *goal) check(t *testing.T, who string, r result) {
-	if g.missedBy(r) {
-		t.Errorf("%s, %s: %v", g.name, who, r)
+	if limit > 0 && r.percentLost() >= limit {
+		t.Errorf("%s, %s: too many calls were lost: %v", g.name, who, r)
 	}
-}
-
-// checkBriefly gives c a second run if it misses. A stall of the machine can spoil one that is so
-// short, while a client that stays with the sick replica misses every time.
-func (g *goal) checkBriefly(t *testing.T, who string, c client) {
-	if g.missedBy(g.run(t, c)) {
-		g.check(t, who, g.run(t, c))
+	if g.connsPerSecond > 0 && r.connsPerSecond() > g.connsPerSecond {
+		t.Errorf("%s, %s: too many connections were made: %v", g.name, who, r)
 	}
 }
 
@@ -168,23 +176,16 @@ func TestSickReplica(t *testing.T) {
 		printTable(t)
 		return
 	}
-	var runs sync.WaitGroup
 	for _, g := range goals {
 		if !g.onlyInFull {
-			runs.Go(func() { g.checkBriefly(t, "retryhttp", ours()) })
-		}
-		if g.sdk {
-			runs.Go(func() { g.checkBriefly(t, "Attach", attached()) })
+			t.Run(g.name, g.runAlone)
 		}
 	}
 	// A client that stays with the sick replica loses its calls, or the above would prove nothing.
-	runs.Go(func() {
-		stuck := world{fails: oneReplicaInFour, http2: true}
-		if r := stuck.run(t, ours(keepConnections, func(o *retry.StandardOptions) { o.BaseDelay = 0 })); r.percentLost() < 50 {
-			t.Errorf("with KeepConnections: %v", r)
-		}
-	})
-	runs.Wait()
+	stuck := world{fails: oneReplicaInFour, http2: true}
+	if r := stuck.run(t, ours(keepConnections)); r.percentLost() < 50 {
+		t.Errorf("with KeepConnections: %v", r)
+	}
 }
 
 func printTable(t *testing.T) {
@@ -199,8 +200,8 @@ func printTable(t *testing.T) {
 				return
 			}
 			clients := []client{ours(), ours(keepConnections), hashicorp, attached(), stockAWS}
-			if g.base != nil || g.post || g.rate > 0 {
-				clients = clients[:3] // the SDK has its own pool and methods, and is too slow for such a rate
+			if !g.suitsSDK() {
+				clients = clients[:3]
 			}
 			results := g.runAll(t, clients...)
 			g.check(t, names[0], results[0])
@@ -227,14 +228,15 @@ func (g *goal) runAlone(t *testing.T) {
 	}
 }
 
-// runAll gives each client a service of its own. They run at once, if their traffic is light.
+// runAll gives each client a service of its own. On real sockets they run at once, if their traffic is light.
 func (w *world) runAll(t *testing.T, clients ...client) []result {
 	results := make([]result, len(clients))
 	var runs sync.WaitGroup
 	for i, c := range clients {
-		runs.Go(func() { results[i] = w.run(t, c) })
-		if w.rate > 0 {
-			runs.Wait()
+		if *full && w.rate == 0 {
+			runs.Go(func() { results[i] = w.run(t, c) })
+		} else {
+			results[i] = w.run(t, c)
 		}
 	}
 	runs.Wait()
@@ -248,7 +250,6 @@ func TestBalancingEachRequest(t *testing.T) {
 	names := []string{"retryhttp", "RetryCost 1", "go-retryablehttp", "AWS SDK"}
 	clients := []client{ours(), ours(func(o *retry.StandardOptions) { o.RetryCost = 1 }), hashicorp, stockAWS}
 	if !*full {
-		t.Parallel()
 		clients = clients[:2]
 	}
 	results := w.runAll(t, clients...)
@@ -256,7 +257,11 @@ func TestBalancingEachRequest(t *testing.T) {
 		t.Logf("%s: %v", names[i], r)
 	}
 	// Three attempts lose one call in 27.
-	if byDefault, cheap := results[0], results[1]; cheap.percentLost() > 10 || *full && byDefault.percentLost() < 2*cheap.percentLost() {
+	byDefault, cheap := results[0], results[1]
+	if cheap.percentLost() > 10 {
+		t.Errorf("the cheaper retry gave %v", cheap)
+	}
+	if *full && byDefault.percentLost() < 2*cheap.percentLost() {
 		t.Errorf("the default gave %v, and the cheaper retry %v", byDefault, cheap)
 	}
 }
