@@ -5,8 +5,8 @@
 // each retry costs tokens, a retry that succeeds gets them back, and a call that
 // succeeds at once earns one. When retries stop helping, the quota drains and
 // calls fail after one attempt, with a [QuotaExceededError]. The quota never refuses
-// a first attempt. While other calls show that the dependency is down, retries are
-// held back for a moment, so a short restart loses next to no calls.
+// a first attempt. While the dependency seems to be down, retries are
+// held back for a moment, so even a single call rides out a short restart.
 //
 // This package holds only that error. Pick a package by the job:
 //

@@ -70,7 +70,10 @@ func sdkMaxAttempts(request any) (n int, ok bool) {
 // ignore it, and the retry then waits for the rest when it is admitted.
 func sdkSleepAfter(err error) func(backoff time.Duration) time.Duration {
 	var answer *smithyhttp.ResponseError
-	if !errors.As(err, &answer) || answer.Response == nil || answer.Response.Response == nil {
+	if !errors.As(err, &answer) {
+		return nil
+	}
+	if answer.Response == nil || answer.Response.Response == nil {
 		return nil
 	}
 	ms, err := strconv.ParseUint(answer.Response.Header.Get("X-Amz-Retry-After"), 10, 63)
@@ -108,9 +111,14 @@ func freshRequest(request any, isRetry bool) (any, error) {
 	return request, nil
 }
 
+// replayOf says whether request may be sent again. Only a stream that cannot be rewound prevents that.
 func replayOf(request any) Replay {
-	if req, ok := request.(*smithyhttp.Request); ok && req.GetStream() != nil && !req.IsStreamSeekable() {
-		return ReplayNever
+	req, ok := request.(*smithyhttp.Request)
+	if !ok || req.GetStream() == nil {
+		return ReplaySafe
 	}
-	return ReplaySafe
+	if req.IsStreamSeekable() {
+		return ReplaySafe
+	}
+	return ReplayNever
 }

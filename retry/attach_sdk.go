@@ -3,7 +3,6 @@ package retry
 import (
 	"context"
 	"errors"
-	"reflect"
 	"time"
 
 	"github.com/aws/smithy-go/middleware"
@@ -40,6 +39,7 @@ func (c *attachedCall) Value(key any) any {
 	return c.Context.Value(key)
 }
 
+// attachedCall returns the call that ctx belongs to, or nil if the client has not been attached.
 func (r *Standard) attachedCall(ctx context.Context) *attachedCall {
 	call, _ := ctx.Value(attachedKey{r.dependency}).(*attachedCall)
 	return call
@@ -52,6 +52,7 @@ func (c *attachedCall) adopt(r *Standard) {
 	}
 }
 
+// aroundSDKLoop is the step before the SDK's loop. It begins and ends the call.
 type aroundSDKLoop struct{ r *Standard }
 
 func (aroundSDKLoop) ID() string { return callID }
@@ -65,6 +66,7 @@ func (s aroundSDKLoop) HandleFinalize(ctx context.Context, in middleware.Finaliz
 	return out, metadata, c.finish(err)
 }
 
+// insideSDKLoop is the first step within the SDK's loop. It admits and judges each attempt.
 type insideSDKLoop struct {
 	r     *Standard
 	stack *middleware.Stack
@@ -111,6 +113,7 @@ func (c *attachedCall) beginRound() {
 	}
 }
 
+// newSending returns the context for the coming attempt.
 func (c *attachedCall) newSending(ctx context.Context) *sending {
 	if c.call.sent > 0 { // the HTTP client may still be using c.first
 		return &sending{Context: ctx}
@@ -154,29 +157,39 @@ func (c *attachedCall) buyRetry(opErr error) error {
 		if !c.latest.cutShort {
 			c.latest.makeRetryable() // by a rule of the client's own, such as for clock skew
 		}
-		call.conclude(c.latest, terms{replayOf(c.request), max(c.maxAttempts, c.rounds+1), sleep}) // the loop would not ask otherwise
+		maxAttempts := max(c.maxAttempts, c.rounds+1) // the loop would not ask if it had none left
+		call.conclude(c.latest, terms{replayOf(c.request), maxAttempts, sleep})
 		if call.stage == pending {
 			if why := call.awaitTokens(); why != nil {
 				call.abandon(why)
 			}
 		}
 	}
-
-	delay := call.attempt.delay()
-	if sleep != nil {
-		delay = call.attempt.backoff // which the SDK lengthens by itself
-	}
-	// After any stop, the SDK makes a long poll sleep, so that a loop around it does not spin. Keep
-	// that sleep only if the quota has refused, and only what the call has not waited already.
-	if final, ok := call.final.(*Error); ok { //nolint:errorlint // a stop is never wrapped
-		if delay = call.attempt.remaining(delay); final.Reason != QuotaExceeded {
-			delay = 0
-		}
-	}
-	c.forgetDelay = call.r.leaveDelay(opErr, delay)
+	c.forgetDelay = call.r.leaveDelay(opErr, c.loopDelay(sleep != nil))
 	return call.final
 }
 
+// loopDelay returns what RetryDelay is to tell the SDK's loop. sdkAddsHint says that the loop
+// lengthens that by itself, to what the server has asked for.
+func (c *attachedCall) loopDelay(sdkAddsHint bool) time.Duration {
+	a := &c.call.attempt
+	delay := a.delay()
+	if sdkAddsHint {
+		delay = a.backoff
+	}
+	final, stopped := c.call.final.(*Error) //nolint:errorlint // a stop is never wrapped
+	if !stopped {
+		return delay
+	}
+	// After any stop, the SDK makes a long poll sleep, so that a loop around it does not spin. Keep
+	// that sleep only if the quota has refused, and only what the call has not waited already.
+	if final.Reason != QuotaExceeded {
+		return 0
+	}
+	return a.remaining(delay)
+}
+
+// dropDelay withdraws a delay that the loop has not asked for.
 func (c *attachedCall) dropDelay() {
 	if c.forgetDelay != nil {
 		c.forgetDelay()
@@ -187,19 +200,12 @@ func (c *attachedCall) dropDelay() {
 // finish ends the call that the SDK's loop ended with err, and returns its error.
 func (c *attachedCall) finish(err error) error {
 	c.dropDelay()
-	call, last := &c.call, terms{replay: ReplayNever, maxAttempts: 1}
+	call := &c.call
 	switch {
-	case call.stage == over:
-	case c.unsettled && err != nil && classify.IsSDKGiveUp(err) && !c.latest.GaveUp:
-		c.latest.makeRetryable()
-		call.conclude(c.latest, last)
-		call.final.(*Error).Last = err //nolint:errorlint // callers look for the SDK's MaxAttemptsError, which wraps the last failure
-	case c.unsettled && (err == nil || c.latest.cutShort):
-		call.conclude(c.latest, last)
+	case call.stage == over: // it ended first, and so ended the loop
 	case c.unsettled:
-		call.settle(c.latest, last.maxAttempts)
-		call.end(Failed, 0, err)
-	case c.Err() != nil:
+		c.settleLastAttempt(err)
+	case c.Err() != nil: // the context ended while the loop slept
 		why := contextEnd(c.Context)
 		if errors.Is(err, why.cause) {
 			why.cause = err // the SDK's RequestCanceledError, which callers look for
@@ -207,34 +213,26 @@ func (c *attachedCall) finish(err error) error {
 		call.abandon(why)
 	case call.sent > 0: // the stream would not rewind
 		call.abandon(&stop{NotReplayable, err})
-	default:
+	default: // the loop failed before its first attempt
 		call.Abandon()
 		return err
 	}
 	return call.final
 }
 
-// leaveDelay makes the next RetryDelay for opErr return delay, unless forget is called first.
-// RetryDelay gets no context, so only the error can lead it to what an attached call has decided.
-func (d *dependency) leaveDelay(opErr error, delay time.Duration) (forget func()) {
-	key := delayKey(opErr)
-	d.sdkDelays.Store(key, &delay)
-	return func() { d.sdkDelays.CompareAndDelete(key, &delay) }
-}
-
-func (d *dependency) takeDelay(opErr error) (time.Duration, bool) {
-	if delay, ok := d.sdkDelays.LoadAndDelete(delayKey(opErr)); ok {
-		return *delay.(*time.Duration), true
+// settleLastAttempt ends the call whose loop has asked for no retry, and has returned err.
+func (c *attachedCall) settleLastAttempt(err error) {
+	call, noRetry := &c.call, terms{replay: ReplayNever, maxAttempts: 1}
+	sdkGaveUp := err != nil && classify.IsSDKGiveUp(err)
+	switch {
+	case sdkGaveUp && !c.latest.GaveUp: // this loop has run out of attempts, and not one beneath it
+		c.latest.makeRetryable()
+		call.conclude(c.latest, noRetry)
+		call.final.(*Error).Last = err //nolint:errorlint // callers look for the SDK's MaxAttemptsError, which wraps the last failure
+	case err == nil, c.latest.cutShort:
+		call.conclude(c.latest, noRetry)
+	default: // the client's rules do not retry this error, whatever ours say
+		call.settle(c.latest, noRetry.maxAttempts)
+		call.end(Failed, 0, err)
 	}
-	return 0, false
-}
-
-// delayKey returns err if it is a pointer, as the SDK makes one for each attempt. Other errors may not
-// do as keys, so their type stands in. Calls with one key at one instant may swap their delays, or
-// draw new ones.
-func delayKey(err error) any {
-	if t := reflect.TypeOf(err); t != nil && t.Kind() != reflect.Pointer {
-		return t
-	}
-	return err
 }

@@ -61,9 +61,7 @@ func (c *Call) send(s *sending, in middleware.FinalizeInput, next middleware.Fin
 	s.connections = (*connections)(c.r)
 	out, metadata, err := next.HandleFinalize(s, in)
 
-	// A body that the timer has cut off fails to be read, and the SDK adds the response's
-	// status to that error. Such an error must not be mistaken for the service's answer.
-	if limit > 0 && errors.Is(context.Cause(s), timeoutExpired(limit)) && isUnreadBody(err) {
+	if limit > 0 && s.timerCutOffBody(limit, err) {
 		err = timeoutExpired(limit)
 	}
 	streaming := s.body != nil && !s.bodyClosed.Load()
@@ -73,17 +71,24 @@ func (c *Call) send(s *sending, in middleware.FinalizeInput, next middleware.Fin
 	res = c.judge(err)
 	s.connections.end(c.ctx, s.conn, s.response, res.class())
 	res.local = !s.sent.Load()
-	if err == nil && res.err != nil { // the caller would get a stream that has been cut off
-		_ = s.body.Close()
+
+	if cameTooLate := err == nil && res.err != nil; cameTooLate {
+		_ = s.body.Close() // the caller would get a stream that has been cut off
 		out = middleware.FinalizeOutput{}
 	}
-	if limit > 0 && (res.err != nil || !streaming) {
+	callerGetsStream := streaming && res.err == nil // closing it then ends the context
+	if limit > 0 && !callerGetsStream {
 		s.cancel()
 	}
 	return out, metadata, res
 }
 
-func isUnreadBody(err error) bool {
+// timerCutOffBody reports whether err is from reading a body that AttemptTimeout has cut off. The SDK
+// adds the response's status to such an error, which must not be mistaken for the service's answer.
+func (s *sending) timerCutOffBody(limit time.Duration, err error) bool {
+	if !errors.Is(context.Cause(s), timeoutExpired(limit)) {
+		return false
+	}
 	return errors.Is(err, context.Canceled) || errors.As(err, new(*smithy.DeserializationError))
 }
 

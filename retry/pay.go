@@ -33,8 +33,9 @@ func (c *Call) payEarly() {
 	if c.mayHold() {
 		gate = c.r.gateState()
 	}
-	waitsForRecovery := gate.Hold || gate.Outage && c.believesHint(gate)
-	if waitsForRecovery {
+	// A retry that waits for the dependency keeps no tokens meanwhile, since the quota could pay for few.
+	waitsOutOutage := gate.Outage && c.believesHint(gate)
+	if gate.Hold || waitsOutOutage {
 		a.payment = owedLate
 	}
 	if a.payment != owed {

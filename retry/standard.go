@@ -27,10 +27,10 @@ type Standard struct {
 
 // A dependency is what a retryer shares with those that [Standard.With] makes from it.
 type dependency struct {
-	gate    hold.Gate
-	pacer   pace.Pacer // hears of throttles only under Adaptive
-	limiter *pace.Limiter
-	conns   conns.Tracker
+	gate    hold.Gate     // holds retries while the dependency is down
+	pacer   pace.Pacer    // sets the rate; it hears of throttles only under Adaptive
+	limiter *pace.Limiter // gives out the slots of MaxInFlight and Adaptive
+	conns   conns.Tracker // retires connections that keep failing
 
 	// These two serve the AWS SDK's loop; see settleAttempt and leaveDelay.
 	refunded  atomic.Int64

@@ -228,6 +228,20 @@ func TestOneSlowAnswerAmongTheLatestShowsThatSlowIsUsual(t *testing.T) {
 	}
 }
 
+func TestProbesDoNotDoubleWhileAnswersAreSlow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCrowd(t.Context(), 100, time.Minute)
+		c.promptInARow.Store(promptEnough)
+		for range 7 {
+			c.End(c.Begin(), false, Slow)
+			time.Sleep(150 * ms)
+		}
+		if n := c.turns.Load(); n != 5 {
+			t.Errorf("%d turns in just over a second, want 5", n)
+		}
+	})
+}
+
 // synctest.Test itself fails if a goroutine is left.
 func TestNothingIsLeftBehind(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
