@@ -41,8 +41,11 @@ func TestOutageMakesNoStorm(t *testing.T) {
 		}
 		wg.Wait()
 		// The quota pays for at most 35 retries, and some are spent on finding out whether the dependency is back.
-		if attempts.Load() > 1035 || attempts.Load() == 1000 || refused.Load() < 1000-35/2 {
-			t.Errorf("%d attempts and %d refusals", attempts.Load(), refused.Load())
+		if n := attempts.Load(); n > 1035 || n == 1000 {
+			t.Errorf("%d attempts", n)
+		}
+		if refused.Load() < 1000-35/2 {
+			t.Errorf("%d refusals", refused.Load())
 		}
 	})
 }
@@ -77,8 +80,11 @@ func TestMustFinishJobOutlastsThrottling(t *testing.T) {
 		}
 		wg.Wait()
 		// 200 first attempts, and the retries that 500 tokens and a minute's trickle buy.
-		if done.Load() != 2000 || throttled.Load() > 200+560/5 || time.Since(start) > 2*time.Minute {
-			t.Errorf("%d calls done in %v, with %d throttled attempts", done.Load(), time.Since(start), throttled.Load())
+		if done.Load() != 2000 || time.Since(start) > 2*time.Minute {
+			t.Errorf("%d calls done in %v", done.Load(), time.Since(start))
+		}
+		if throttled.Load() > 200+560/5 {
+			t.Errorf("%d throttled attempts", throttled.Load())
 		}
 	})
 }
@@ -89,7 +95,9 @@ func TestQuotaExceededError(t *testing.T) {
 		t.Errorf("%q, retryable %v", got, err.RetryableError())
 	}
 	type QuotaExceededError struct{ Available, Requested uint }
-	if err.As(new(QuotaExceededError)) || err.As(nil) || err.As(7) {
-		t.Error("As filled in a type that is not the AWS SDK's")
+	for _, target := range []any{new(QuotaExceededError), nil, 7} {
+		if err.As(target) {
+			t.Errorf("As filled in a %T, which is not the AWS SDK's type", target)
+		}
 	}
 }

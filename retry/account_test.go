@@ -69,8 +69,11 @@ func TestProgressRestartsTheBackoff(t *testing.T) {
 			story += fmt.Sprint(e.Class, " ", e.Delay, "; ")
 		}
 		var stop *retry.Error
-		if want := "transient 1s; transient 2s; throttle 1s; transient 2s; transient 3s; transient 0s; "; story != want || !errors.As(err, &stop) || stop.Attempts != 6 {
-			t.Errorf("%s and %v", story, err)
+		if want := "transient 1s; transient 2s; throttle 1s; transient 2s; transient 3s; transient 0s; "; story != want {
+			t.Errorf("got %s, want %s", story, want)
+		}
+		if !errors.As(err, &stop) || stop.Attempts != 6 {
+			t.Errorf("got %v, want a stop after 6 attempts", err)
 		}
 	})
 }
@@ -83,8 +86,11 @@ func TestWithSharesTheQuotaAndWhatIsKnown(t *testing.T) {
 		r.Standard = parent.With(func(o *retry.StandardOptions) { o.MaxAttempts, o.RateLimiter = o.MaxAttempts+2, ratelimit.None })
 		wantStop(t, r.do(t.Context(), errBusy), retry.AttemptsSpent)
 		r.want(t, 5, 400-4*14)
-		if e := r.events[len(r.events)-4]; e.Name != "db" || e.Held == 0 || parent.MaxAttempts() != 3 {
-			t.Errorf("the first retry's event is %+v, and the parent has %d attempts", e, parent.MaxAttempts())
+		if e := r.events[len(r.events)-4]; e.Name != "db" || e.Held == 0 {
+			t.Errorf("the first retry's event is %+v", e)
+		}
+		if parent.MaxAttempts() != 3 {
+			t.Errorf("the parent has %d attempts", parent.MaxAttempts())
 		}
 	})
 }
@@ -95,12 +101,18 @@ func TestDecideLeavesQueueingToWait(t *testing.T) {
 		_, _ = quota.GetToken(t.Context(), 500)
 		r, start := newRig(func(o *retry.StandardOptions) { o.RateLimiter = quota }), time.Now()
 		call := r.Begin(t.Context())
-		if again, _ := call.Decide(errBusy, retry.ReplaySafe); !again || time.Since(start) != 0 || len(r.events) != 0 {
-			t.Fatalf("Decide said %v after %v, with %d events", again, time.Since(start), len(r.events))
+		if again, _ := call.Decide(errBusy, retry.ReplaySafe); !again {
+			t.Fatal("Decide stopped the call")
+		}
+		if time.Since(start) != 0 || len(r.events) != 0 {
+			t.Fatalf("Decide took %v, with %d events", time.Since(start), len(r.events))
 		}
 		for range 2 { // the second changes nothing
-			if err := call.Wait(); err != nil || time.Since(start) != 15*time.Second || len(r.events) != 1 {
-				t.Errorf("Wait said %v after %v, with %d events", err, time.Since(start), len(r.events))
+			if err := call.Wait(); err != nil {
+				t.Fatal(err)
+			}
+			if time.Since(start) != 15*time.Second || len(r.events) != 1 {
+				t.Errorf("Wait took %v, with %d events", time.Since(start), len(r.events))
 			}
 		}
 	})

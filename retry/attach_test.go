@@ -135,8 +135,11 @@ func TestAttachTimesOutAttemptsButNotBodies(t *testing.T) {
 			}
 			return answer(200)
 		}, r.Attach)
-		if first := r.events[0].Err; err != nil || !errors.Is(first, context.DeadlineExceeded) || errors.Is(first, context.Canceled) {
-			t.Fatalf("got %v, after %v", err, first)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if first := r.events[0].Err; !errors.Is(first, context.DeadlineExceeded) || errors.Is(first, context.Canceled) {
+			t.Fatalf("the first attempt's error is %v, want a timeout", first)
 		}
 		time.Sleep(time.Hour)
 		before := last.Err()

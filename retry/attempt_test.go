@@ -63,8 +63,11 @@ func TestStreamContextOutlivesTheAttempt(t *testing.T) {
 		time.Sleep(time.Hour)
 		before := ctx.Err()
 		cancel()
-		if err != nil || before != nil || ctx.Err() == nil {
-			t.Errorf("%v; the context's error is %v before cancel, and %v after", err, before, ctx.Err())
+		if err != nil {
+			t.Fatal(err)
+		}
+		if before != nil || ctx.Err() == nil {
+			t.Errorf("the context's error is %v before cancel, and %v after", before, ctx.Err())
 		}
 	})
 }
@@ -83,8 +86,11 @@ func TestWatch(t *testing.T) {
 			t.Fatal("a success, a fatal error or a request that cannot be repeated counts as giving up")
 		}
 		_ = r.do(innerCtx, errBusy)
-		if !inner() || !outer() || sibling() {
-			t.Errorf("inner %v, outer %v, sibling %v", inner(), outer(), sibling())
+		if !inner() || !outer() {
+			t.Errorf("a Watch above the call was not told: inner %v, outer %v", inner(), outer())
+		}
+		if sibling() {
+			t.Error("a Watch beside the call was told")
 		}
 	})
 }

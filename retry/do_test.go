@@ -164,8 +164,12 @@ func TestCancelDuringBackoffRefunds(t *testing.T) {
 		err := r.do(ctx, errBusy)
 		wantStop(t, err, retry.Canceled, errBusy, context.Canceled, why)
 		r.want(t, 1, 400)
-		if last := r.events[len(r.events)-1]; last.Outcome != retry.Abandoned || last.Reason != retry.Canceled || last.Cost != 14 {
-			t.Errorf("the last event is %+v", last)
+		last := r.events[len(r.events)-1]
+		if last.Outcome != retry.Abandoned || last.Reason != retry.Canceled {
+			t.Errorf("the call ended as %v, %v", last.Outcome, last.Reason)
+		}
+		if last.Cost != 14 {
+			t.Errorf("%d tokens were refunded", last.Cost)
 		}
 		if time.Since(start) != time.Millisecond || (&url.Error{Err: err}).Timeout() {
 			t.Errorf("returned after %v, or passes for a timeout", time.Since(start))
@@ -243,8 +247,11 @@ func TestHints(t *testing.T) {
 		if err := r.do(t.Context(), retry.After(errBusy, 59*time.Second), nil); err != nil {
 			t.Fatal(err)
 		}
-		if waited := time.Since(start); waited < 59*time.Second || waited > 59*time.Second*6/5 || r.events[0].Cost != 14 {
-			t.Errorf("waited %v, and paid %d", waited, r.events[0].Cost)
+		if waited := time.Since(start); waited < 59*time.Second || waited > 59*time.Second*6/5 {
+			t.Errorf("waited %v", waited)
+		}
+		if r.events[0].Cost != 14 {
+			t.Errorf("paid %d", r.events[0].Cost)
 		}
 		for _, hint := range []time.Duration{time.Minute + 1, math.MaxInt64} {
 			wantStop(t, r.do(t.Context(), retry.After(errFatal, hint)), retry.HintTooLong, errFatal)
@@ -321,8 +328,12 @@ func TestBrokenLimiterLosesNoResult(t *testing.T) {
 				}
 				return "whole", nil
 			})
-			if refuse == nil && (result != "whole" || err != nil) || refuse != nil && result != "partial" {
-				t.Errorf("got %q, %v", result, err)
+			succeeded := result == "whole" && err == nil
+			if refuse == nil && !succeeded {
+				t.Errorf("got %q, %v; want the retry's result", result, err)
+			}
+			if refuse != nil && result != "partial" {
+				t.Errorf("got %q, %v; want the first attempt's result", result, err)
 			}
 			if refuse != nil {
 				wantStop(t, err, retry.QuotaExceeded, errBusy, errDown)
@@ -362,8 +373,11 @@ func TestAPanicLosesNoTokens(t *testing.T) {
 			r := newRig(func(o *retry.StandardOptions) { o.AttemptTimeout, o.Observe = timeout, nil })
 			var last context.Context
 			defer func() {
-				if recover() != "boom" || timeout > 0 && last.Err() == nil {
-					t.Errorf("the panic was lost, or left its attempt's timeout running")
+				if recover() != "boom" {
+					t.Error("the panic was lost")
+				}
+				if timeout > 0 && last.Err() == nil {
+					t.Error("the panic left its attempt's timeout running")
 				}
 				r.want(t, 2, 400)
 			}()

@@ -368,8 +368,11 @@ func TestInAnOutageAHintedRetryPaysAfterItsWait(t *testing.T) {
 			call := r.Begin(t.Context())
 			_, _ = call.Decide(tt.failure, retry.ReplaySafe)
 			before := r.quota.Remaining()
-			if err := call.Wait(); err != nil || (before == 400) != tt.late || r.quota.Remaining() == 400 {
-				t.Errorf("%s: %v, with %d tokens before the wait and %d after it", tt.reason, err, before, r.quota.Remaining())
+			if late := before == 400; late != tt.late {
+				t.Errorf("%s: %d tokens before the wait", tt.reason, before)
+			}
+			if err := call.Wait(); err != nil || r.quota.Remaining() == 400 {
+				t.Errorf("%s: %v, with %d tokens after the wait", tt.reason, err, r.quota.Remaining())
 			}
 		})
 	}

@@ -21,7 +21,13 @@ func TestShow(t *testing.T) {
 	}
 	plainLost, ourLost := figure("restart: calls lost")
 	plainRequests, ourRequests := figure("outage: requests")
-	if plainLost < 100 || ourLost > plainLost/4 || ourRequests > plainRequests/2 || !strings.Contains(out.String(), "retry quota exceeded") {
-		t.Errorf("retryquota made too little difference:\n%s", &out)
+	if plainLost < 100 || ourLost > plainLost/4 {
+		t.Errorf("retryquota saved too few calls in the restart:\n%s", &out)
+	}
+	if ourRequests > plainRequests/2 {
+		t.Errorf("retryquota spared the server too little in the outage:\n%s", &out)
+	}
+	if !strings.Contains(out.String(), "retry quota exceeded") {
+		t.Errorf("no refusal is shown:\n%s", &out)
 	}
 }

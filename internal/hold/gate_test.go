@@ -76,8 +76,12 @@ func TestWhenTheDependencyIsDown(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			var g Gate
 			play(&g, tt.story)
-			if s := g.State(maxHold); s.Down != tt.down || s.Outage != tt.outage || s.Hold != (tt.down && !tt.outage) {
-				t.Errorf("%s: %+v", tt.reason, s)
+			s := g.State(maxHold)
+			if s.Down != tt.down || s.Outage != tt.outage {
+				t.Errorf("%s: down is %v, and outage %v", tt.reason, s.Down, s.Outage)
+			}
+			if want := tt.down && !tt.outage; s.Hold != want {
+				t.Errorf("%s: hold is %v", tt.reason, s.Hold)
 			}
 		})
 	}
@@ -189,8 +193,11 @@ func TestThePriceRisesOnlyAsHoldsRunOut(t *testing.T) {
 		time.Sleep(100 * ms)
 		late := c.State(maxHold).Price
 		play(&c.Gate, "S")
-		if up := c.State(maxHold).Price; early != 1 || late != 4 || up != 1 {
-			t.Errorf("the price is %d, then %d, and %d after a success", early, late, up)
+		if early != 1 || late != 4 {
+			t.Errorf("the price is %d, and then %d", early, late)
+		}
+		if up := c.State(maxHold).Price; up != 1 {
+			t.Errorf("the price is %d after a success", up)
 		}
 	})
 }
@@ -250,8 +257,11 @@ func TestNothingIsLeftBehind(t *testing.T) {
 		cancel()
 		c.wg.Wait()
 		play(&c.Gate, strings.Repeat("S", 50))
-		if c.probeTimer != nil || c.held() > 0 || c.troubled.Load() {
-			t.Errorf("a timer: %v; %d held; troubled: %v", c.probeTimer != nil, c.held(), c.troubled.Load())
+		if c.probeTimer != nil || c.held() > 0 {
+			t.Errorf("a timer: %v; %d held", c.probeTimer != nil, c.held())
+		}
+		if c.troubled.Load() {
+			t.Error("the gate is still troubled")
 		}
 	})
 }

@@ -8,8 +8,11 @@ import (
 func TestWaitersAreServedInOrder(t *testing.T) {
 	var q Queue[string]
 	a, b, c := q.Join("a"), q.Join("b"), q.Join("c")
-	if !q.Leave(b) || q.Leave(b) || q.Len() != 2 {
-		t.Fatalf("b must leave exactly once; %d are left", q.Len())
+	if !q.Leave(b) || q.Leave(b) {
+		t.Fatal("b must leave exactly once")
+	}
+	if q.Len() != 2 {
+		t.Fatalf("%d are left", q.Len())
 	}
 	var served []string
 	for w := q.First(); w != nil; w = q.First() {
@@ -19,8 +22,11 @@ func TestWaitersAreServedInOrder(t *testing.T) {
 	if !slices.Equal(served, []string{"a", "c"}) {
 		t.Errorf("served %v", served)
 	}
-	if len(a.Woken()) != 1 || len(b.Woken()) != 0 || len(c.Woken()) != 1 || q.Leave(a) {
-		t.Error("only those who were served must be woken, and they must be out")
+	if woken := [...]int{len(a.Woken()), len(b.Woken()), len(c.Woken())}; woken != [...]int{1, 0, 1} {
+		t.Errorf("only a and c were served, but the signals are %v", woken)
+	}
+	if q.Leave(a) {
+		t.Error("a was served, but is still in line")
 	}
 }
 
@@ -39,7 +45,10 @@ func TestRejoinGoesToTheFront(t *testing.T) {
 	w, _ := q.Join(1), q.Join(2)
 	q.Serve(w)
 	q.Rejoin(w)
-	if q.First() != w || !q.Leave(w) || q.Len() != 1 {
-		t.Errorf("first is %v, of %d", q.First(), q.Len())
+	if q.First() != w {
+		t.Errorf("first is %v", q.First())
+	}
+	if !q.Leave(w) || q.Len() != 1 {
+		t.Errorf("%d are left", q.Len())
 	}
 }

@@ -111,8 +111,14 @@ func TestOnlyTheTierNextToTheFaultRetries(t *testing.T) {
 		quotasAlone := chain{links: links}.requestsPerCall(t, 1, errDown)
 		neither := chain{links: links, options: noQuota}.requestsPerCall(t, 1, errDown)
 		t.Logf("requests for one call: %d with the signal, %d with quotas alone, %d with neither", ours, quotasAlone, neither)
-		if ours != 3 || quotasAlone < 9 || neither != int64(math.Pow(3, float64(len(links)))) {
-			t.Error("want 3, at least 9, and 3 times as many for each link")
+		if ours != 3 {
+			t.Errorf("%d requests with the signal, want 3", ours)
+		}
+		if quotasAlone < 9 {
+			t.Errorf("%d requests with quotas alone, want at least 9", quotasAlone)
+		}
+		if want := int64(math.Pow(3, float64(len(links)))); neither != want {
+			t.Errorf("%d requests with plain retries, want %d", neither, want)
 		}
 	})
 }

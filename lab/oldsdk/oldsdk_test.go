@@ -154,8 +154,11 @@ func TestAccounting(t *testing.T) {
 				if s.requests.Load() != tt.requests || quota.Remaining() != tt.left {
 					t.Errorf("%s, attached %v: %d requests left %d tokens", name, attached, s.requests.Load(), quota.Remaining())
 				}
-				if tt.target == nil && err != nil || tt.target != nil && !errors.As(err, tt.target) {
+				if tt.target == nil && err != nil {
 					t.Errorf("%s, attached %v: %v", name, attached, err)
+				}
+				if tt.target != nil && !errors.As(err, tt.target) {
+					t.Errorf("%s, attached %v: got %v, want a %T", name, attached, err, tt.target)
 				}
 			})
 		}
@@ -193,8 +196,11 @@ func TestAttachObeysAHeaderThatTheSDKIgnores(t *testing.T) {
 			})
 			s, start := failing(1), time.Now()
 			s.retryAfter = header
-			if err := listQueues(t.Context(), s.config(r, r.Attach)); err != nil || reported != want || time.Since(start) != want {
-				t.Errorf("%v after %v, with a reported delay of %v", err, time.Since(start), reported)
+			if err := listQueues(t.Context(), s.config(r, r.Attach)); err != nil {
+				t.Error(err)
+			}
+			if reported != want || time.Since(start) != want {
+				t.Errorf("took %v with a reported delay of %v, want %v", time.Since(start), reported, want)
 			}
 		})
 	}
@@ -225,8 +231,11 @@ func TestRetryMaxAttempts(t *testing.T) {
 		cfg := s.config(r, r.Attach)
 		cfg.RetryMaxAttempts = 5
 		var stop *retry.Error
-		if err := listQueues(t.Context(), cfg); !errors.As(err, &stop) || stop.Attempts != 5 || s.requests.Load() != 5 {
-			t.Errorf("%v after %d requests", err, s.requests.Load())
+		if err := listQueues(t.Context(), cfg); !errors.As(err, &stop) || stop.Attempts != 5 {
+			t.Errorf("got %v, want a stop after 5 attempts", err)
+		}
+		if n := s.requests.Load(); n != 5 {
+			t.Errorf("%d requests", n)
 		}
 	})
 }

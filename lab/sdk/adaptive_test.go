@@ -127,7 +127,10 @@ func TestAdaptiveWithoutAttachPacesButCountsThrottles(t *testing.T) {
 	s := newService(t, throttled)
 	cfg := s.config(r)
 	cfg.RetryMaxAttempts = 3
-	if err := listTables(t.Context(), cfg); err == nil || s.requests() != 3 || last.Cost != 5 || last.Rate <= 0 {
-		t.Errorf("%v after %d requests, with the event %+v", err, s.requests(), last)
+	if err := listTables(t.Context(), cfg); err == nil || s.requests() != 3 {
+		t.Errorf("%v after %d requests", err, s.requests())
+	}
+	if last.Cost != 5 || last.Rate <= 0 {
+		t.Errorf("the last event is %+v", last)
 	}
 }

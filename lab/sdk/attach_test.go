@@ -47,8 +47,11 @@ func TestPresigningEarnsNothing(t *testing.T) {
 	_, getErr := client.PresignGetObject(t.Context(), &s3.GetObjectInput{Bucket: bucket, Key: key})
 	_, postErr := client.PresignPostObject(t.Context(), &s3.PutObjectInput{Bucket: bucket, Key: key})
 	_, stsErr := sts.NewPresignClient(sts.NewFromConfig(direct(nil, r, r.Attach))).PresignGetCallerIdentity(t.Context(), nil)
-	if err := errors.Join(getErr, postErr, stsErr); err != nil || r.quota.Remaining() != 400 || len(r.events) != 0 {
-		t.Errorf("%v, with %d tokens and the events %s", err, r.quota.Remaining(), r.story())
+	if err := errors.Join(getErr, postErr, stsErr); err != nil {
+		t.Error(err)
+	}
+	if r.quota.Remaining() != 400 || len(r.events) != 0 {
+		t.Errorf("%d tokens, and the events %s", r.quota.Remaining(), r.story())
 	}
 }
 
@@ -130,8 +133,11 @@ func TestCodesThatTheClientAdds(t *testing.T) {
 		_, err := sts.NewFromConfig(direct(idpDown, r, attachments(r.Standard)[way]...)).AssumeRoleWithWebIdentity(t.Context(), &sts.AssumeRoleWithWebIdentityInput{
 			RoleArn: aws.String("arn"), RoleSessionName: aws.String("name"), WebIdentityToken: aws.String("token"),
 		})
-		if !errors.As(err, new(*awsretry.MaxAttemptsError)) || len(r.events) != events || r.quota.Remaining() != 472 {
-			t.Errorf("%s: %v, with the events %s", way, err, r.story())
+		if !errors.As(err, new(*awsretry.MaxAttemptsError)) {
+			t.Errorf("%s: %v", way, err)
+		}
+		if len(r.events) != events || r.quota.Remaining() != 472 {
+			t.Errorf("%s: %d tokens, and the events %s", way, r.quota.Remaining(), r.story())
 		}
 		for _, e := range r.events {
 			if e.Class != retry.Transient {
@@ -150,8 +156,11 @@ func TestWithAsAnOperationsRetryer(t *testing.T) {
 				o.MaxAttempts, o.AttemptTimeout, o.Backoff = 5, time.Second, backoff(time.Second)
 			})
 		})
-		if reasonOf(err) != retry.AttemptsSpent || time.Since(start) != 9*time.Second || !strings.HasSuffix(r.story(), "5 stopped attempts_spent 444; ") {
-			t.Errorf("%v after %v, with the events %s", err, time.Since(start), r.story())
+		if reasonOf(err) != retry.AttemptsSpent || time.Since(start) != 9*time.Second {
+			t.Errorf("%v after %v", err, time.Since(start))
+		}
+		if !strings.HasSuffix(r.story(), "5 stopped attempts_spent 444; ") {
+			t.Errorf("the events are %s", r.story())
 		}
 		if _, err := db.ListTables(t.Context(), nil); err != nil {
 			t.Errorf("the next call kept the options: %v", err)
@@ -173,8 +182,11 @@ func TestRetriesCanBeTurnedOffForAnOperation(t *testing.T) {
 		s, r := scripted(busy), newRig()
 		ctx, gaveUp := retry.Watch(t.Context())
 		_, err := dynamodb.NewFromConfig(direct(s, r, r.Attach, afterEachAttempt(retry.Progress))).ListTables(ctx, nil, off)
-		if err == nil || s.requests() != 1 || gaveUp() {
-			t.Errorf("%s: %v after %d requests; gave up: %v", name, err, s.requests(), gaveUp())
+		if err == nil || s.requests() != 1 {
+			t.Errorf("%s: %v after %d requests", name, err, s.requests())
+		}
+		if gaveUp() {
+			t.Errorf("%s: the call counts as having given up", name)
 		}
 	}
 }
@@ -239,8 +251,11 @@ func TestProgressFromAMiddleware(t *testing.T) {
 	} {
 		s, r := scripted(tt.script...), newRig()
 		_, err := dynamodb.NewFromConfig(direct(s, r, r.Attach, progress)).ListTables(t.Context(), &dynamodb.ListTablesInput{Limit: aws.Int32(7)})
-		if (err == nil) != (tt.reason == 0) || reasonOf(err) != tt.reason || s.requests() != len(tt.script) {
-			t.Errorf("%s: %v after %d requests", name, err, s.requests())
+		if (err == nil) != (tt.reason == 0) || reasonOf(err) != tt.reason {
+			t.Errorf("%s: got %v, want the reason %v", name, err, tt.reason)
+		}
+		if s.requests() != len(tt.script) {
+			t.Errorf("%s: %d requests", name, s.requests())
 		}
 		for i, body := range s.bodies {
 			if string(body) != `{"Limit":7}` {
@@ -255,8 +270,11 @@ func TestResendsObeyTheServersWait(t *testing.T) {
 		s, r, start := scripted(busy, ok), newRig(), time.Now()
 		s.header.Set("X-Amz-Retry-After", "2000")
 		err := listTables(t.Context(), direct(s, r, r.Attach, afterEachAttempt(retry.Progress)))
-		if took := time.Since(start); err != nil || took < 2*time.Second || took > 2400*time.Millisecond {
-			t.Errorf("%v after %v", err, took)
+		if err != nil {
+			t.Error(err)
+		}
+		if took := time.Since(start); took < 2*time.Second || took > 2400*time.Millisecond {
+			t.Errorf("took %v", took)
 		}
 	})
 }
@@ -275,8 +293,11 @@ func TestTheSDKsLoopDoesNotSeeResends(t *testing.T) {
 		}
 		const first, second = "attempt=1; max=3", "attempt=2; max=3"
 		seen, _ := awsretry.GetAttemptResults(out.ResultMetadata)
-		if !slices.Equal(headers, []string{first, first, first, second}) || len(seen.Results) != 2 || len(r.events) != 4 {
-			t.Errorf("the headers are %q, the SDK saw %d attempts, and the events are %s", headers, len(seen.Results), r.story())
+		if !slices.Equal(headers, []string{first, first, first, second}) {
+			t.Errorf("the headers are %q", headers)
+		}
+		if len(seen.Results) != 2 || len(r.events) != 4 {
+			t.Errorf("the SDK saw %d attempts, and the events are %s", len(seen.Results), r.story())
 		}
 	})
 }
@@ -343,8 +364,11 @@ func TestHoldingRidesOutARestart(t *testing.T) {
 	for maxAttempts, limit := range map[int]int64{0: without / 20, 5: without / 20, 2: without / 5} {
 		got := runRestart(t, "attached", 2*time.Second, maxAttempts)
 		t.Logf("RetryMaxAttempts %d: %d calls lost, and %d without holding", maxAttempts, got.lost.Load(), without)
-		if got.lost.Load() > limit || got.held.Load() == 0 || got.staleSignatures.Load() > 0 {
-			t.Errorf("RetryMaxAttempts %d: %d lost, %d held for over a second, %d stale signatures", maxAttempts, got.lost.Load(), got.held.Load(), got.staleSignatures.Load())
+		if got.lost.Load() > limit || got.held.Load() == 0 {
+			t.Errorf("RetryMaxAttempts %d: %d lost, %d held for over a second", maxAttempts, got.lost.Load(), got.held.Load())
+		}
+		if n := got.staleSignatures.Load(); n > 0 {
+			t.Errorf("RetryMaxAttempts %d: %d stale signatures", maxAttempts, n)
 		}
 	}
 }
@@ -362,8 +386,11 @@ func TestHoldingInAnOutage(t *testing.T) {
 			wg.Go(func() {
 				_, err := db.ListTables(t.Context(), nil)
 				stop, ok := errors.AsType[*retry.Error](err)
-				if !ok || stop.Attempts != 2 || !errors.As(err, new(smithy.APIError)) || !errors.As(err, new(*awsretry.MaxAttemptsError)) {
-					t.Errorf("got %v", err)
+				if !ok || stop.Attempts != 2 {
+					t.Errorf("got %v, want a stop after 2 attempts", err)
+				}
+				if !errors.As(err, new(smithy.APIError)) || !errors.As(err, new(*awsretry.MaxAttemptsError)) {
+					t.Errorf("the SDK's errors are not in %v", err)
 				}
 			})
 			time.Sleep(20 * time.Millisecond)
@@ -393,8 +420,11 @@ func TestTheLoopSleepsForTheReportedDelay(t *testing.T) {
 			r, start := newRig(func(o *retry.StandardOptions) { o.Backoff, o.MaxHold = nil, 0 }), time.Now()
 			err := listTables(t.Context(), direct(scripted(ok), r, r.Attach, afterEachAttempt(func(error) error { return failure })))
 			took, reported := time.Since(start), r.events[0].Delay+r.events[1].Delay
-			if reasonOf(err) != retry.AttemptsSpent || took == 0 || took != reported {
-				t.Errorf("%T: %v after %v, with delays of %v", failure, err, took, reported)
+			if reasonOf(err) != retry.AttemptsSpent {
+				t.Errorf("%T: %v", failure, err)
+			}
+			if took == 0 || took != reported {
+				t.Errorf("%T: took %v, with delays of %v", failure, took, reported)
 			}
 		})
 	}
@@ -454,8 +484,11 @@ func TestWithoutAttach(t *testing.T) {
 	_, err := newS3(direct(scripted(busy), r, v4.SwapComputePayloadSHA256ForUnsignedPayloadMiddleware)).PutObject(t.Context(), &s3.PutObjectInput{
 		Bucket: aws.String("bucket"), Key: aws.String("key"), Body: io.MultiReader(strings.NewReader("a")), ContentLength: aws.Int64(1),
 	}, func(o *s3.Options) { o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired })
-	if err == nil || errors.As(err, new(smithy.APIError)) || r.quota.Remaining() != 486 {
-		t.Errorf("a stream: %v, with %d tokens", err, r.quota.Remaining())
+	if err == nil || errors.As(err, new(smithy.APIError)) {
+		t.Errorf("a stream: %v", err)
+	}
+	if r.quota.Remaining() != 486 {
+		t.Errorf("a stream: %d tokens", r.quota.Remaining())
 	}
 }
 
@@ -474,8 +507,11 @@ func TestAddWithMaxBackoffDelayReplacesOurBackoff(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, start := newRig(func(o *retry.StandardOptions) { o.Backoff = backoff(time.Hour) }), time.Now()
 		err := listTables(t.Context(), direct(scripted(busy, ok), awsretry.AddWithMaxBackoffDelay(r, time.Second), r.Attach))
-		if err != nil || time.Since(start) > time.Second || r.events[0].Delay != time.Hour {
-			t.Errorf("%v after %v, with a reported delay of %v", err, time.Since(start), r.events[0].Delay)
+		if err != nil || time.Since(start) > time.Second {
+			t.Errorf("%v after %v", err, time.Since(start))
+		}
+		if r.events[0].Delay != time.Hour {
+			t.Errorf("the reported delay is %v", r.events[0].Delay)
 		}
 	})
 }

@@ -139,8 +139,13 @@ func TestCancelingDuringBackoff(t *testing.T) {
 					cfg = s.config(r, r.Attach)
 				}
 				err := operation(ctx, cfg)
-				if way == "attached" && (!errors.Is(err, context.Canceled) || !errors.As(err, new(*aws.RequestCanceledError)) || !errors.As(err, new(smithy.APIError))) {
-					t.Fatalf("%s: %v", name, err)
+				if way == "attached" {
+					if !errors.Is(err, context.Canceled) || !errors.As(err, new(*aws.RequestCanceledError)) {
+						t.Fatalf("%s: the cancellation is not in %v", name, err)
+					}
+					if !errors.As(err, new(smithy.APIError)) {
+						t.Fatalf("%s: the service's error is not in %v", name, err)
+					}
 				}
 				cancel()
 			}
@@ -164,8 +169,14 @@ func TestAttachedDeadline(t *testing.T) {
 			for _, e := range r.events {
 				reported += e.Delay
 			}
-			if !errors.Is(err, context.DeadlineExceeded) || time.Since(start) != wantWait || reported != wantWait || r.quota.Remaining() != uint(500-14*(s.requests()-1)) {
-				t.Errorf("header %q: %v after %v, with delays of %v and %d tokens", header, err, time.Since(start), reported, r.quota.Remaining())
+			if !errors.Is(err, context.DeadlineExceeded) {
+				t.Errorf("header %q: %v", header, err)
+			}
+			if time.Since(start) != wantWait || reported != wantWait {
+				t.Errorf("header %q: took %v with delays of %v, want %v", header, time.Since(start), reported, wantWait)
+			}
+			if r.quota.Remaining() != uint(500-14*(s.requests()-1)) {
+				t.Errorf("header %q: %d tokens after %d requests", header, r.quota.Remaining(), s.requests())
 			}
 		})
 	}
@@ -216,8 +227,11 @@ func TestStepsAddedAfterAttach(t *testing.T) {
 		r, start := newRig(), time.Now()
 		breaker := eachAttempt(func(context.Context) error { return retry.After(io.EOF, time.Second) })
 		err := listTables(t.Context(), direct(s, r, r.Attach, breaker))
-		if want := "1 retrying none 495; 2 retrying none 490; 3 stopped attempts_spent 490; "; !errors.Is(err, io.EOF) || r.story() != want || time.Since(start) < 2*time.Second {
-			t.Errorf("%v after %v, with the events %s", err, time.Since(start), r.story())
+		if want := "1 retrying none 495; 2 retrying none 490; 3 stopped attempts_spent 490; "; r.story() != want {
+			t.Errorf("the events are %s", r.story())
+		}
+		if !errors.Is(err, io.EOF) || time.Since(start) < 2*time.Second {
+			t.Errorf("%v after %v", err, time.Since(start))
 		}
 	})
 }

@@ -48,8 +48,11 @@ func TestTokenBucketMatches(t *testing.T) {
 			default:
 				got, want = fmt.Sprint(ours.Retrieve(n)), fmt.Sprint(theirs.Retrieve(n))
 			}
-			if got != want || ours.Remaining() != theirs.Remaining() || ours.Capacity() != theirs.Capacity() {
+			if got != want || ours.Remaining() != theirs.Remaining() {
 				t.Fatalf("seed %d: %q with %d left, want %q with %d", seed, got, ours.Remaining(), want, theirs.Remaining())
+			}
+			if ours.Capacity() != theirs.Capacity() {
+				t.Fatalf("seed %d: a capacity of %d, want %d", seed, ours.Capacity(), theirs.Capacity())
 			}
 		}
 	}

@@ -64,8 +64,12 @@ func TestRecipesKeepThePacing(t *testing.T) {
 					wg.Go(func() { _, _ = db.ListTables(ctx, nil) })
 				}
 				wg.Wait()
-				if sent := s.requests() - 1; wantPaced && sent > 10 || !wantPaced && sent != 20 {
-					t.Errorf("%s, mode %q: %d of 20 calls were sent at once", name, mode, sent)
+				sent := s.requests() - 1
+				if wantPaced && sent > 10 {
+					t.Errorf("%s, mode %q: %d of 20 calls were sent at once, want them paced", name, mode, sent)
+				}
+				if !wantPaced && sent != 20 {
+					t.Errorf("%s, mode %q: only %d of 20 calls were sent at once", name, mode, sent)
 				}
 			})
 		}
@@ -150,8 +154,11 @@ func TestProgressFinishesABatchJob(t *testing.T) {
 
 			took := time.Since(start)
 			t.Logf("%+v: %v, in %d requests", tt, took, orders.requests)
-			if len(orders.written) != items || took > 20*time.Second || orders.requests > 600 {
-				t.Errorf("%+v: %d items in %v and %d requests", tt, len(orders.written), took, orders.requests)
+			if len(orders.written) != items {
+				t.Errorf("%+v: %d items were written", tt, len(orders.written))
+			}
+			if took > 20*time.Second || orders.requests > 600 {
+				t.Errorf("%+v: it took %v and %d requests", tt, took, orders.requests)
 			}
 			for item, times := range orders.written {
 				if times != 1 {

@@ -48,8 +48,11 @@ func TestAttemptTimeoutSparesLongPolls(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			r := newRig(withAttemptTimeout)
 			err := tt.operation(t.Context(), direct(slow(time.Second, scripted(ok)), r, r.Attach))
-			if tt.spared && err != nil || !tt.spared && !errors.Is(err, context.DeadlineExceeded) {
-				t.Errorf("%s: %v", name, err)
+			if tt.spared && err != nil {
+				t.Errorf("%s: got %v, want no timeout", name, err)
+			}
+			if !tt.spared && !errors.Is(err, context.DeadlineExceeded) {
+				t.Errorf("%s: got %v, want a timeout", name, err)
 			}
 		})
 	}
@@ -146,8 +149,11 @@ func TestAttemptTimeoutCoversABodyThatStalls(t *testing.T) {
 		})
 		r := newRig(withAttemptTimeout, func(o *retry.StandardOptions) { o.MaxAttempts = 10 })
 		err := listTables(t.Context(), s.config(r, r.Attach))
-		if first := r.events[0].Err; err != nil || !errors.Is(first, context.DeadlineExceeded) || errors.Is(first, context.Canceled) {
-			t.Errorf("%+v: %v, after %v", tt, err, first)
+		if err != nil {
+			t.Errorf("%+v: %v", tt, err)
+		}
+		if first := r.events[0].Err; !errors.Is(first, context.DeadlineExceeded) || errors.Is(first, context.Canceled) {
+			t.Errorf("%+v: the first attempt's error is %v, want a timeout", tt, first)
 		}
 	}
 }
