@@ -109,9 +109,11 @@ func TestHandlerMayLingerAfterItsLastByte(t *testing.T) {
 		if _, err := io.ReadFull(resp.Body, make([]byte, 4)); err != nil || time.Since(start) > 0 {
 			t.Errorf("%v after %v", err, time.Since(start))
 		}
-		if rest, err := io.ReadAll(resp.Body); err != nil || len(rest) > 0 || resp.Trailer.Get("Sum") != "4" {
-			t.Errorf("then %q, %v and the trailer %v", rest, err, resp.Trailer)
+		rest, err := io.ReadAll(resp.Body)
+		if err != nil || len(rest) > 0 {
+			t.Errorf("then %q and %v", rest, err)
 		}
+		wantEqual(t, "the trailer", resp.Trailer.Get("Sum"), "4")
 	})
 }
 
@@ -130,9 +132,9 @@ func TestBodyOfAWrapperIsWholeAndClosedOnce(t *testing.T) {
 			got, err := io.ReadAll(io.LimitReader(resp.Body, read))
 			resp.Body.Close()
 			synctest.Wait()
-			if err != nil || string(got) != text[:min(int(read), len(text))] || body.closes != 1 {
-				t.Errorf("got %q and %v, with %d closes", got, err, body.closes)
-			}
+			wantEqual(t, "the error", err, nil)
+			wantEqual(t, "the body", string(got), text[:min(int(read), len(text))])
+			wantEqual(t, "closes", body.closes, 1)
 		})
 	}
 }

@@ -35,9 +35,9 @@ func TestDefaultBaseHasAPoolOfItsOwn(t *testing.T) {
 			calls.Wait()
 			shared.CloseIdleConnections()
 		}
-		if s.requests.Load() != 300 || s.conns.Load() != 100 || shared.MaxIdleConnsPerHost != 0 {
-			t.Errorf("%d requests took %d connections", s.requests.Load(), s.conns.Load())
-		}
+		wantEqual(t, "requests", s.requests.Load(), 300)
+		wantEqual(t, "connections", s.conns.Load(), 100)
+		wantEqual(t, "the original's MaxIdleConnsPerHost", shared.MaxIdleConnsPerHost, 0)
 	})
 }
 

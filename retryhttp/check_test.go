@@ -231,9 +231,9 @@ func TestAttemptTimeoutBoundsCheck(t *testing.T) {
 			}
 		}, func(o *retry.StandardOptions) { o.AttemptTimeout, o.MaxAttempts = 200*time.Millisecond, 10 })
 		got := s.checking(func(resp *http.Response) error { _, err := io.ReadAll(resp.Body); return err }).get()
-		if got.status != 200 || got.err != nil || !errors.Is(s.events[0].Err, context.DeadlineExceeded) {
-			t.Errorf("got %+v, after %v", got, s.events[0].Err)
-		}
+		wantEqual(t, "the status", got.status, 200)
+		wantEqual(t, "the error", got.err, nil)
+		wantIs(t, s.events[0].Err, context.DeadlineExceeded)
 	})
 }
 
@@ -252,9 +252,14 @@ func TestResponseOutlivesACheckThatTimesOut(t *testing.T) {
 					panic(http.ErrAbortHandler)
 				}, func(o *retry.StandardOptions) { o.MaxAttempts, o.AttemptTimeout = 2, time.Minute })
 				got := s.checking(check).get()
-				if got.status != want || reasonOf(got.err) != retry.AttemptsSpent || want != 0 && got.body != "the start" ||
-					!errors.Is(got.err, context.DeadlineExceeded) || errors.Is(got.err, context.Canceled) {
-					t.Errorf("Check %s, for a %d: got %+v", name, status, got)
+				what := fmt.Sprintf("Check %s, for a %d", name, status)
+				wantEqual(t, what+": the status", got.status, want)
+				wantEqual(t, what+": the reason", reasonOf(got.err), retry.AttemptsSpent)
+				if want != 0 {
+					wantEqual(t, what+": the body", got.body, "the start")
+				}
+				if !errors.Is(got.err, context.DeadlineExceeded) || errors.Is(got.err, context.Canceled) {
+					t.Errorf("%s: got %v, want only a timeout", what, got.err)
 				}
 			}
 		}

@@ -158,9 +158,10 @@ func TestStreamOutlivesTheRetirementOfItsConnection(t *testing.T) {
 			s.get()
 		}
 		_ = w.Close()
-		if echo, err := io.ReadAll(resp.Body); err != nil || string(echo) != "xxxxx" || s.usedConns() != 2 {
-			t.Errorf("got %q and %v, with %d connections", echo, err, s.usedConns())
-		}
+		echo, err := io.ReadAll(resp.Body)
+		wantEqual(t, "the error", err, nil)
+		wantEqual(t, "the echo", string(echo), "xxxxx")
+		wantEqual(t, "connections", s.usedConns(), 2)
 	})
 }
 

@@ -62,9 +62,9 @@ func TestHandlerSignals(t *testing.T) {
 				http.Error(w, "text", tt.status)
 			}))
 			got := send(s.Client(), s.request("GET", nil))
-			if got.status != tt.status || got.body != "text\n" || got.header.Get("X-Should-Retry") != tt.want {
-				t.Errorf("%s: got %+v", tt.reason, got)
-			}
+			wantEqual(t, tt.reason+": the status", got.status, tt.status)
+			wantEqual(t, tt.reason+": the body", got.body, "text\n")
+			wantEqual(t, tt.reason+": X-Should-Retry", got.header.Get("X-Should-Retry"), tt.want)
 		}
 	})
 }
@@ -97,9 +97,10 @@ func TestProxiesDoNotMultiplyRetries(t *testing.T) {
 		} {
 			bottom := serve(answering(tt.status, tt.header, ""))
 			got := serve(watched(proxyTo(serve(watched(proxyTo(bottom).ServeHTTP))).ServeHTTP)).get()
-			if got.status != tt.status || got.header.Get("X-Should-Retry") != "false" || bottom.requests.Load() != 3 {
-				t.Errorf("%+v: got %+v after %d requests", tt, got, bottom.requests.Load())
-			}
+			what := fmt.Sprintf("%+v", tt)
+			wantEqual(t, what+": the status", got.status, tt.status)
+			wantEqual(t, what+": X-Should-Retry", got.header.Get("X-Should-Retry"), "false")
+			wantEqual(t, what+": requests", bottom.requests.Load(), 3)
 			for name := range tt.header {
 				if name != "X-Should-Retry" && got.header.Get(name) != tt.header.Get(name) {
 					t.Errorf("%v arrived as %v", tt.header, got.header)
@@ -169,9 +170,11 @@ func TestHandlerStreams(t *testing.T) {
 			_, _ = io.ReadFull(resp.Body, got[i:i+1])
 			proceed <- struct{}{}
 		}
-		if _, err := io.Copy(io.Discard, resp.Body); err != nil || string(got) != "ab" || resp.Trailer.Get("Sum") != "ab" || early != 103 {
-			t.Errorf("got %d, then %q, %v and %v", early, got, resp.Trailer, err)
-		}
+		_, err = io.Copy(io.Discard, resp.Body)
+		wantEqual(t, "the error", err, nil)
+		wantEqual(t, "the early status", early, 103)
+		wantEqual(t, "the body", string(got), "ab")
+		wantEqual(t, "the trailer", resp.Trailer.Get("Sum"), "ab")
 	})
 }
 

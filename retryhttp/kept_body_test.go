@@ -3,6 +3,7 @@ package retryhttp_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"net/http"
@@ -82,9 +83,9 @@ func TestSlowBodyWithATrailer(t *testing.T) {
 			}
 			body, err := io.ReadAll(resp.Body)
 			resp.Body.Close()
-			if err != nil || string(body) != "busy" || resp.Trailer.Get("Sum") != "4" {
-				t.Errorf("got %q, %v and %v", body, resp.Trailer, err)
-			}
+			wantEqual(t, "the error", err, nil)
+			wantEqual(t, "the body", string(body), "busy")
+			wantEqual(t, "the trailer", resp.Trailer.Get("Sum"), "4")
 		}
 		for i, body := range *bodies {
 			if len(*bodies) != 3 || body.closes != 1 {
@@ -187,10 +188,14 @@ func TestBodyOfARetryThatIsNeverSent(t *testing.T) {
 			for kind, base := range s.bases() {
 				got := s.over(base).get()
 				whole := got.body == string(body) && !strings.Contains(got.err.Error(), "to keep")
-				if got.status != 503 || reasonOf(got.err) != retry.QuotaExceeded || !strings.HasPrefix(string(body), got.body) ||
-					got.body == "" || whole != (tt.complaint == "") || !strings.Contains(got.err.Error(), tt.complaint) {
-					t.Errorf("%+v, %s: %d with %d bytes, and %v", tt, kind, got.status, len(got.body), got.err)
+				what := fmt.Sprintf("%+v, %s", tt, kind)
+				wantEqual(t, what+": the status", got.status, 503)
+				wantEqual(t, what+": the reason", reasonOf(got.err), retry.QuotaExceeded)
+				wantEqual(t, what+": the body is whole", whole, tt.complaint == "")
+				if got.body == "" || !strings.HasPrefix(string(body), got.body) {
+					t.Errorf("%s: the %d bytes are not the start of the body", what, len(got.body))
 				}
+				wantInText(t, got.err, tt.complaint)
 			}
 		}
 	})
@@ -232,8 +237,12 @@ func TestCompressedErrorBodyThatStalls(t *testing.T) {
 			})
 			s.base.MaxConnsPerHost = maxConns
 			s.want(s.get(), 200, 0, 3)
-			if first, second := <-held, <-held; second > time.Second || maxConns > 0 && first > time.Second {
-				t.Errorf("with MaxConnsPerHost %d, the responses were open for %v and %v", maxConns, first, second)
+			first, second := <-held, <-held
+			if maxConns > 0 && first > time.Second {
+				t.Errorf("with MaxConnsPerHost, the first response was open for %v", first)
+			}
+			if second > time.Second {
+				t.Errorf("with MaxConnsPerHost %d, the second response was open for %v", maxConns, second)
 			}
 		}
 	})
@@ -337,8 +346,11 @@ func TestRequestOfAWrapperOutlivesTheBody(t *testing.T) {
 		return s.base.RoundTrip(req.Clone(context.WithValue(req.Context(), key{}, "the wrapper's")))
 	}))
 	resp, err := s.client.Do(s.request("GET", nil))
-	if err != nil || resp.Body.Close() != nil || resp.Request.Context().Value(key{}) == nil {
-		t.Fatal("the wrapper's value is lost, or:", err)
+	if err != nil || resp.Body.Close() != nil {
+		t.Fatal(err)
+	}
+	if resp.Request.Context().Value(key{}) == nil {
+		t.Error("the wrapper's value is lost")
 	}
 	s.want(send(s.client, resp.Request), 200, 0, 2)
 }
@@ -352,10 +364,10 @@ func TestLateResponses(t *testing.T) {
 				bodies = append(bodies, &countedBody{ReadCloser: http.NoBody})
 				return &http.Response{StatusCode: status, Body: bodies[len(bodies)-1]}, nil
 			}))}, stubRequest(retryhttp.WithOptions(t.Context(), func(o *retry.StandardOptions) { o.AttemptTimeout = time.Second })))
+			wantEqual(t, fmt.Sprint("the status for a ", status), got.status, want.status)
+			wantEqual(t, fmt.Sprint("attempts for a ", status), len(bodies), want.attempts)
 			for _, body := range bodies {
-				if got.status != want.status || len(bodies) != want.attempts || body.closes != 1 {
-					t.Errorf("%d: got %+v after %d attempts, with a body closed %d times", status, got, len(bodies), body.closes)
-				}
+				wantEqual(t, fmt.Sprint("closes of a ", status), body.closes, 1)
 			}
 		})
 	}

@@ -55,7 +55,8 @@ func TestKeyKeepsAFailingRouteToItself(t *testing.T) {
 		var seen sync.Map
 		s := serve(func(_ int, w http.ResponseWriter, r *http.Request) {
 			_, retried := seen.LoadOrStore(r.URL.RawQuery, true)
-			if r.URL.Path == "/broken" || r.URL.Path == "/flaky" && !retried {
+			flakes := r.URL.Path == "/flaky" && !retried
+			if r.URL.Path == "/broken" || flakes {
 				w.WriteHeader(503)
 			}
 		})

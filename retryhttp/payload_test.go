@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"hash/crc32"
 	"io"
@@ -70,9 +69,11 @@ func verifying(t *testing.T, want []byte, succeedAt int) handler {
 	wantSum := crc32.ChecksumIEEE(want)
 	return func(n int, w http.ResponseWriter, r *http.Request) {
 		sum := crc32.NewIEEE()
-		if size, err := io.Copy(sum, r.Body); err != nil || size != int64(len(want)) || sum.Sum32() != wantSum {
-			t.Errorf("request %d: %d wrong bytes, %v", n, size, err)
-		}
+		size, err := io.Copy(sum, r.Body)
+		what := fmt.Sprint("request ", n)
+		wantEqual(t, what+": the error", err, nil)
+		wantEqual(t, what+": the size", size, int64(len(want)))
+		wantEqual(t, what+": the checksum", sum.Sum32(), wantSum)
 		if n < succeedAt {
 			w.WriteHeader(503)
 		}
@@ -114,9 +115,10 @@ func TestFileIsReplayedFromItsOffset(t *testing.T) {
 			before.Header = req.Header.Clone()
 
 			resp, err := s.client.Transport.RoundTrip(req)
-			if err != nil || resp.Body.Close() != nil || s.requests.Load() != int64(min(succeedAt, 3)) {
-				t.Fatalf("%v after %d requests", err, s.requests.Load())
+			if err != nil || resp.Body.Close() != nil {
+				t.Fatal(err)
 			}
+			wantEqual(t, "requests", s.requests.Load(), int64(min(succeedAt, 3)))
 			body.wantClosedOnce(t)
 			if !reflect.DeepEqual(&before, req) {
 				t.Error("the request was modified")
@@ -297,9 +299,9 @@ func TestAttemptTimeoutEndsAStalledUpload(t *testing.T) {
 		defer time.AfterFunc(time.Hour, func() { _ = w.Close() }).Stop()
 		start := time.Now()
 		got := send(s.client, s.request("PUT", r))
-		if reasonOf(got.err) != retry.NotReplayable || !errors.Is(got.err, context.DeadlineExceeded) || time.Since(start) != time.Second {
-			t.Errorf("%v after %v", got.err, time.Since(start))
-		}
+		wantEqual(t, "the reason", reasonOf(got.err), retry.NotReplayable)
+		wantEqual(t, "the time", time.Since(start), time.Second)
+		wantIs(t, got.err, context.DeadlineExceeded)
 	})
 }
 
@@ -308,7 +310,7 @@ func TestFailedGetBodyRefunds(t *testing.T) {
 	req := s.request("PUT", strings.NewReader("payload"))
 	req.GetBody = func() (io.ReadCloser, error) { return nil, os.ErrNotExist }
 	got := send(s.client, req)
-	if text := fmt.Sprint(got.err); !strings.Contains(text, "503") || !strings.Contains(text, "does not exist") || s.quota.Remaining() != 500 {
-		t.Errorf("got %s, with %d tokens", text, s.quota.Remaining())
-	}
+	wantInText(t, got.err, "503")
+	wantInText(t, got.err, "does not exist")
+	wantEqual(t, "tokens", s.quota.Remaining(), 500)
 }

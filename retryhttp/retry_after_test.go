@@ -124,8 +124,13 @@ func FuzzRetryAfter(f *testing.F) {
 	f.Fuzz(func(t *testing.T, which uint8, value, other string) {
 		name := waitNames[int(which)%len(waitNames)]
 		h := headers(name, value, "Date", other, "RateLimit", "r="+other+";t="+value, "RateLimit-Remaining", "0", "X-RateLimit-Remaining", "0")
-		if got, ok := retryhttp.RetryAfter(h); got < 0 || !ok && got != 0 || ok && strings.HasPrefix(value, "-") {
-			t.Fatalf("%q: got %v, %v", h, got, ok)
+		switch got, ok := retryhttp.RetryAfter(h); {
+		case got < 0:
+			t.Fatalf("%q: the wait is %v", h, got)
+		case !ok && got != 0:
+			t.Fatalf("%q: got %v with false", h, got)
+		case ok && strings.HasPrefix(value, "-"):
+			t.Fatalf("%q: a negative value gave %v", h, got)
 		}
 		if !digits.MatchString(value) {
 			return
@@ -134,8 +139,11 @@ func FuzzRetryAfter(f *testing.F) {
 		h.Del("RateLimit")
 		got, ok := retryhttp.RetryAfter(h)
 		want := exactWait(value, strings.HasSuffix(name, "Ms"))
-		if ok != (want >= 0) || ok && (got-want).Abs() > time.Millisecond {
-			t.Fatalf("%q: got %v, %v, want %v", h, got, ok, want)
+		if ok != (want >= 0) {
+			t.Fatalf("%q: got %v, want the wait %v", h, ok, want)
+		}
+		if ok && (got-want).Abs() > time.Millisecond {
+			t.Fatalf("%q: got %v, want %v", h, got, want)
 		}
 	})
 }

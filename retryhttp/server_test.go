@@ -8,11 +8,14 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/google/go-cmp/cmp"
 
 	"github.com/retryquota/retryquota/internal/testserver"
 	"github.com/retryquota/retryquota/ratelimit"
@@ -212,9 +215,17 @@ func reasonOf(err error) retry.Reason {
 // want checks a call's outcome. A status of 0 means an error.
 func (s *site) want(got outcome, status int, reason retry.Reason, requests int64) {
 	s.t.Helper()
-	unexpected := status != 0 && reason == 0 && got.err != nil
-	if got.status != status || reasonOf(got.err) != reason || s.requests.Load() != requests || unexpected {
-		s.t.Errorf("got %d (%v) after %d requests, want %d (%v) after %d", got.status, got.err, s.requests.Load(), status, reason, requests)
+	wantsNoError := status != 0 && reason == 0
+	type summary struct {
+		Status   int
+		Reason   retry.Reason
+		Requests int64
+	}
+	if diff := cmp.Diff(summary{status, reason, requests}, summary{got.status, reasonOf(got.err), s.requests.Load()}); diff != "" {
+		s.t.Errorf("a call with the error %v (-want +got):\n%s", got.err, diff)
+	}
+	if wantsNoError && got.err != nil {
+		s.t.Errorf("got the error %v", got.err)
 	}
 }
 
@@ -228,5 +239,26 @@ func await(t *testing.T, what string, done <-chan struct{}) {
 	case <-done:
 	case <-time.After(30 * time.Second):
 		t.Errorf("gave up waiting for %s", what)
+	}
+}
+
+func wantEqual[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+func wantIs(t *testing.T, err, target error) {
+	t.Helper()
+	if !errors.Is(err, target) {
+		t.Errorf("got the error %v, want %v in it", err, target)
+	}
+}
+
+func wantInText(t *testing.T, err error, text string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), text) {
+		t.Errorf("got the error %v, want %q in its text", err, text)
 	}
 }

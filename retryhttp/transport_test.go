@@ -58,8 +58,11 @@ func TestWhatIsRetried(t *testing.T) {
 			}
 			got := send(s.client, req)
 			s.want(got, tt.status, tt.reason, tt.requests)
-			if got.body != http.StatusText(tt.status) || s.quota.Remaining() != tt.balance || tt.status != 0 && s.usedConns() != 1 {
-				t.Errorf("%+v: body %q, %d tokens, %d connections", tt, got.body, s.quota.Remaining(), s.usedConns())
+			what := fmt.Sprintf("%+v", tt)
+			wantEqual(t, what+": the body", got.body, http.StatusText(tt.status))
+			wantEqual(t, what+": tokens", s.quota.Remaining(), tt.balance)
+			if tt.status != 0 {
+				wantEqual(t, what+": connections", s.usedConns(), 1)
 			}
 		}
 	})
@@ -138,8 +141,11 @@ func TestHopelessRequestsGetOneAttempt(t *testing.T) {
 			if name == "a body above its size" { // net/http may report instead that it has closed the connection
 				s.events = slices.DeleteFunc(s.events, func(e retry.Event) bool { return errors.Is(e.Err, net.ErrClosed) })
 			}
-			if got.err == nil || reasonOf(got.err) != 0 || len(s.events) != 1 || s.events[0].Outcome != retry.Failed {
-				t.Errorf("%s: %v, with events %+v", name, got.err, s.events)
+			if got.err == nil || reasonOf(got.err) != 0 {
+				t.Errorf("%s: got %v, want the base's error", name, got.err)
+			}
+			if len(s.events) != 1 || s.events[0].Outcome != retry.Failed {
+				t.Errorf("%s: got the events %+v", name, s.events)
 			}
 		}
 	})
@@ -219,9 +225,12 @@ func TestRetryAfterOnTheWire(t *testing.T) {
 				continue
 			}
 			s.want(got, 0, retry.Canceled, 1)
-			if e := s.events[0]; e.Delay <= want-1 || e.Delay >= want+time.Second || e.Delay == 0 || e.Cost != 14 || s.quota.Remaining() != 500 {
-				t.Errorf("Retry-After %q: %+v, and %d tokens after the cancellation", value, e, s.quota.Remaining())
+			e := s.events[0]
+			if e.Delay < max(want, 1) || e.Delay >= want+time.Second {
+				t.Errorf("Retry-After %q: a wait of %v", value, e.Delay)
 			}
+			wantEqual(t, "the cost", e.Cost, 14)
+			wantEqual(t, "tokens after the cancellation", s.quota.Remaining(), 500)
 		}
 	})
 }
@@ -236,8 +245,10 @@ func TestWaitsAndDeadlines(t *testing.T) {
 		req, _ := http.NewRequestWithContext(ctx, "GET", "http://example.com", nil)
 		start := time.Now()
 		got := send(client, req)
-		if waited := time.Since(start); got.status != 503 || reasonOf(got.err) != retry.Deadline || waited < 2*time.Second || waited > 2400*time.Millisecond {
-			t.Errorf("got %+v after %v, want the second 503 after 2 s", got, waited)
+		wantEqual(t, "the status", got.status, 503)
+		wantEqual(t, "the reason", reasonOf(got.err), retry.Deadline)
+		if waited := time.Since(start); waited < 2*time.Second || waited > 2400*time.Millisecond {
+			t.Errorf("it took %v, want the second 503 after 2 s", waited)
 		}
 	})
 }
@@ -272,8 +283,11 @@ func TestBaseMayChangeEachAttempt(t *testing.T) {
 		sent = append(sent, fmt.Sprint(r.Header["Signature"], r.URL.RawQuery))
 		return &http.Response{StatusCode: 503}, nil
 	}), req)
-	if !slices.Equal(sent, slices.Repeat([]string{"[s]key=k"}, 3)) || len(req.Header) > 0 || req.URL.RawQuery != "" {
-		t.Errorf("sent %q, and left %v and %v", sent, req.Header, req.URL)
+	if !slices.Equal(sent, slices.Repeat([]string{"[s]key=k"}, 3)) {
+		t.Errorf("sent %q", sent)
+	}
+	if len(req.Header) > 0 || req.URL.RawQuery != "" {
+		t.Errorf("the caller's request has %v and %v", req.Header, req.URL)
 	}
 }
 
@@ -325,7 +339,10 @@ func TestSecretsStayOut(t *testing.T) {
 			if err == nil {
 				err = errors.Join(retryhttp.Stopped(resp), resp.Body.Close())
 			}
-			if text := fmt.Sprint(err, log.String()); err == nil || log.Len() == 0 || strings.Contains(text, "s3cret") {
+			if err == nil || log.Len() == 0 {
+				t.Errorf("nothing to look at: the error is %v, and the log has %d bytes", err, log.Len())
+			}
+			if text := fmt.Sprint(err, log.String()); strings.Contains(text, "s3cret") {
 				t.Errorf("got %s", text)
 			}
 		}
@@ -397,9 +414,10 @@ func TestAttemptTimeoutBoundsOnlyTheHeaders(t *testing.T) {
 				_, _ = io.WriteString(w, "late")
 			}
 		}, func(o *retry.StandardOptions) { o.AttemptTimeout, o.MaxAttempts = timeout, 10 })
-		if got := s.get(); got.body != "late" || got.err != nil || !errors.Is(s.events[0].Err, context.DeadlineExceeded) {
-			t.Errorf("got %+v, after %v", got, s.events[0].Err)
-		}
+		got := s.get()
+		wantEqual(t, "the body", got.body, "late")
+		wantEqual(t, "the error", got.err, nil)
+		wantIs(t, s.events[0].Err, context.DeadlineExceeded)
 	})
 }
 
@@ -419,10 +437,10 @@ func TestAdmit(t *testing.T) {
 		body := newFile(t, "payload")
 		got := send(client, s.request("PUT", body))
 		s.want(got, 0, 0, admitted)
-		if !errors.Is(got.err, errNoRoom) || retry.Classify(got.err) != retry.Fatal || s.quota.Remaining() != 500 ||
-			strings.Contains(got.err.Error(), "503") != (admitted == 1) {
-			t.Errorf("got %v, with %d tokens", got.err, s.quota.Remaining())
-		}
+		wantIs(t, got.err, errNoRoom)
+		wantEqual(t, "the class", retry.Classify(got.err), retry.Fatal)
+		wantEqual(t, "tokens", s.quota.Remaining(), 500)
+		wantEqual(t, "the error names the 503", strings.Contains(got.err.Error(), "503"), admitted == 1)
 		body.wantClosedOnce(t)
 	}
 }
@@ -463,8 +481,11 @@ func TestNestedTransportsDoNotMultiply(t *testing.T) {
 func TestStoppedIsNotInherited(t *testing.T) {
 	s := newSite(t, false, statuses(503, 503, 503, 200))
 	resp, err := s.client.Do(s.request("GET", nil))
-	if err != nil || retryhttp.Stopped(resp) == nil || resp.Body.Close() != nil {
+	if err != nil || resp.Body.Close() != nil {
 		t.Fatal(err)
+	}
+	if retryhttp.Stopped(resp) == nil {
+		t.Fatal("the first call did not stop")
 	}
 	s.want(send(s.client, resp.Request), 200, 0, 4)
 	if retryhttp.Stopped(nil) != nil {

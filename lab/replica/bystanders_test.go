@@ -66,8 +66,11 @@ func (b bystander) send(ctx context.Context, c *http.Client, url string) error {
 	}
 	defer resp.Body.Close()
 	echo, err := io.ReadAll(resp.Body)
-	if resp.StatusCode != http.StatusOK || strings.HasPrefix(b.path, "/echo") && !bytes.Equal(echo, data) {
-		return fmt.Errorf("%s, with %d bytes and the error %w", resp.Status, len(echo), err)
+	if resp.StatusCode != http.StatusOK {
+		return fmt.Errorf("got %s", resp.Status)
+	}
+	if strings.HasPrefix(b.path, "/echo") && !bytes.Equal(echo, data) {
+		return fmt.Errorf("a wrong echo of %d bytes, with the error %w", len(echo), err)
 	}
 	return err
 }

@@ -104,7 +104,7 @@ func TestXNetReportsNoRetirement(t *testing.T) {
 			}
 			unavailable(conn, request, w, r)
 		})
-		var base http.RoundTripper = &http2.Transport{TLSClientConfig: trusting.Clone()}
+		var base http.RoundTripper = &http2.Transport{TLSClientConfig: trusting.Clone()} //nolint:staticcheck // it is deprecated, but still in use
 		if wrapped {
 			base = cloning(base)
 		}
