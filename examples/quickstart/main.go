@@ -13,26 +13,33 @@ import (
 )
 
 func main() {
+	try(1, time.Second)
+	try(1000, time.Second)
+	try(1000, time.Hour)
+}
+
+// try makes n calls at once to a dependency that is down for a while.
+func try(n int, downFor time.Duration) {
 	r := retry.NewStandard() // one for each dependency, shared by all its calls
-	for _, downFor := range []time.Duration{time.Second, time.Hour} {
-		var requests, lost atomic.Int64
-		start := time.Now()
-		fetch := func(context.Context) error {
-			requests.Add(1)
-			if time.Since(start) < downFor {
-				return io.ErrUnexpectedEOF // a connection that broke
-			}
-			return nil
+
+	var requests, lost atomic.Int64
+	start := time.Now()
+	fetch := func(context.Context) error {
+		requests.Add(1)
+		if time.Since(start) < downFor {
+			return io.ErrUnexpectedEOF // a connection that broke
 		}
-		var calls sync.WaitGroup
-		for range 1000 {
-			calls.Go(func() {
-				if err := retry.Run(context.Background(), r, fetch); err != nil {
-					lost.Add(1)
-				}
-			})
-		}
-		calls.Wait()
-		fmt.Printf("down for %v: %d calls lost, %d requests\n", downFor, lost.Load(), requests.Load())
+		return nil
 	}
+
+	var calls sync.WaitGroup
+	for range n {
+		calls.Go(func() {
+			if err := retry.Run(context.Background(), r, fetch); err != nil {
+				lost.Add(1)
+			}
+		})
+	}
+	calls.Wait()
+	fmt.Printf("down for %v: lost %d of %d, with %d requests\n", downFor, lost.Load(), n, requests.Load())
 }

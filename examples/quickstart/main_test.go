@@ -22,8 +22,13 @@ func TestOutput(t *testing.T) {
 
 	printed, _ := os.ReadFile(out.Name())
 	var restart, outage int
-	_, err = fmt.Sscanf(string(printed), "down for 1s: 0 calls lost, %d requests\ndown for 1h0m0s: 1000 calls lost, %d requests", &restart, &outage)
-	if err != nil || restart > 2020 || outage > 1040 {
-		t.Errorf("%v in:\n%s", err, printed)
+	_, err = fmt.Sscanf(string(printed), `down for 1s: lost 0 of 1, with 3 requests
+down for 1s: lost 0 of 1000, with %d requests
+down for 1h0m0s: lost 1000 of 1000, with %d requests`, &restart, &outage)
+	if err != nil {
+		t.Fatalf("%v in:\n%s", err, printed)
+	}
+	if restart > 2020 || outage > 1060 {
+		t.Errorf("too many requests in:\n%s", printed)
 	}
 }
