@@ -14,8 +14,8 @@
 // With target_session_attrs=read-write, a moment in which pgx or lib/pq finds no primary is retried.
 // A pool keeps its connections to a primary that was demoted until they expire, so limit their lifetime.
 //
-// lib/pq and go-sql-driver/mysql ignore the context during COMMIT. Only the driver's or the
-// server's own timeout then ends the wait.
+// lib/pq and go-sql-driver/mysql keep waiting for the reply to COMMIT after the context has ended,
+// so a deadline does not bound a commit to a server that is silent.
 package retrysql
 
 import (
