@@ -88,6 +88,25 @@ func TestASuccessBetweenTheFailuresAllaysSuspicion(t *testing.T) {
 	})
 }
 
+// A restart cuts a download off. That attempt has made progress, so only one failure comes before the last.
+func TestALastAttemptIsSavedAfterProgress(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		back := time.Now().Add(1900 * ms)
+		err := retry.Run(t.Context(), retry.NewStandard(), func(ctx context.Context) error {
+			if retry.Attempt(ctx) == 1 {
+				return retry.Progress(errBusy)
+			}
+			if time.Now().Before(back) {
+				return errBusy
+			}
+			return nil
+		})
+		if err != nil {
+			t.Error(err)
+		}
+	})
+}
+
 func TestNoSuspicionWhereCallsOftenFail(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := retry.NewStandard(backoffOf(100 * ms))

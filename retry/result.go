@@ -79,6 +79,8 @@ func (res *result) verdict() hold.Verdict {
 		return hold.Void
 	case health == unknown:
 		return hold.Unclear
+	case res.Progress:
+		return hold.Partial
 	}
 	return hold.Up
 }

@@ -128,7 +128,7 @@ func (e *evidence) addFailure(t, latest Ticket, isRetry bool, now time.Time) {
 	if e.sinceFailure.open {
 		e.sinceFailure.addFailure(t)
 	} else {
-		e.sinceFailure = tally{open: true, after: latest, until: latest}
+		e.sinceFailure = newTally(latest)
 	}
 	if e.usualRate <= mostly {
 		e.belowMostlyAt = now

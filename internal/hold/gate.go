@@ -70,6 +70,8 @@ const (
 	Up
 	// Slow is Up, for an answer that took a good part of the attempt's timeout.
 	Slow
+	// Partial is Up, for an attempt that did some work and then broke off. That may be how a restart begins.
+	Partial
 	// Unclear is for an unknown error. It may be an answer, such as redis.Nil, or it may come from the
 	// caller's own code. So it counts as a success, but only a retry's shows that a dependency is back.
 	Unclear
@@ -83,7 +85,8 @@ func (v Verdict) isFailure() bool { return v == Failed || v == FailedAfterWait }
 
 // End notes how attempt t ended. Call it at most once for each Begin.
 func (g *Gate) End(t Ticket, isRetry bool, v Verdict) {
-	if v.isFailure() || g.troubled.Load() {
+	mayStartTrouble := v.isFailure() || v == Partial
+	if mayStartTrouble || g.troubled.Load() {
 		g.endInTrouble(t, isRetry, v)
 		return
 	}
@@ -121,6 +124,9 @@ func (g *Gate) endInTrouble(t Ticket, isRetry bool, v Verdict) {
 	// Last attempts can all go at once. They are few, since each follows a retry that has failed.
 	if !e.sinceFailure.open {
 		giveTurns(&g.lastAttempts, g.lastAttempts.Len())
+		if v == Partial { // so that one failure after it is cause for suspicion
+			e.sinceFailure = newTally(Ticket(g.latestTicket.Load()))
+		}
 	}
 }
 
