@@ -68,8 +68,8 @@ func callForKeys(t *testing.T, l *window.Limiter, n int, interval time.Duration)
 }
 
 // With two round trips for a decision and 20 keys at once, the store decides 10 keys in each round trip.
+// The test runs alone, since its thousands of goroutines would starve those that wait in real time.
 func TestOnlyCallsThatWaitTooLongFallBack(t *testing.T) {
-	t.Parallel()
 	const maxWait = 1250 * time.Millisecond
 	for name, tt := range map[string]struct {
 		roundTrip, interval time.Duration
@@ -103,6 +103,22 @@ func TestOnlyCallsThatWaitTooLongFallBack(t *testing.T) {
 	}
 }
 
+// The client would wait for far longer than the limiter does.
+func TestSilentConnectionIsLeftBehind(t *testing.T) {
+	t.Parallel()
+	addr := testserver.Memcached(t).Addr
+	storecheck.InFakeTime(t, func(t *testing.T) {
+		link, client := new(storecheck.FakeLink), connect(t, addr)
+		client.DialContext = link.Dial
+		l, _ := storecheck.Limiter(t, memcachestore.New(client), 10_000)
+		storecheck.Flood(t, l, "a", 1, 1)
+		link.Silence()
+		if took := storecheck.DegradedFor(t, l); took == 0 || took > 1500*time.Millisecond {
+			t.Errorf("it fell back for %v", took)
+		}
+	})
+}
+
 func TestConnectionsToAVanishedServerAreLeftTogether(t *testing.T) {
 	t.Parallel()
 	connect := newServer(t)
@@ -112,7 +128,6 @@ func TestConnectionsToAVanishedServerAreLeftTogether(t *testing.T) {
 		callForKeys(t, l, 20, 0) // leaves 20 connections idle
 		link.Silence()
 		took := storecheck.DegradedFor(t, l)
-		t.Log(took)
 		if took == 0 || took > 1500*time.Millisecond {
 			t.Errorf("it fell back for %v", took)
 		}

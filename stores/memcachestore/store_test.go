@@ -228,20 +228,6 @@ func (c watchedConn) Write(command []byte) (int, error) {
 	return c.Conn.Write(command)
 }
 
-func TestSilentConnectionIsLeftBehind(t *testing.T) {
-	t.Parallel()
-	proxy := testserver.NewProxy(t, testserver.Memcached(t).Addr)
-	l, _ := storecheck.Limiter(t, memcachestore.New(connect(t, proxy.Addr)), 5)
-	storecheck.AwaitRecovery(t, l)
-	proxy.MuteReplies.Store(1)
-	storecheck.Promptly(t, func() {
-		if _, degraded := storecheck.Flood(t, l, "key", 1, 1); degraded != 1 {
-			t.Error("a call without an answer was not degraded")
-		}
-		storecheck.AwaitRecovery(t, l)
-	})
-}
-
 // counterKey is where format 2 has the bucket of now.
 func counterKey(req window.Request) string {
 	_, width := req.Buckets()

@@ -144,8 +144,8 @@ func TestQuotaLeavesTheOldPrimarysConnections(t *testing.T) {
 }
 
 // Twice the keys that one batch at a time could carry, each with a deadline of four round trips.
+// The test runs alone, since its thousands of goroutines would starve those that wait in real time.
 func TestWorkDoesNotPileUp(t *testing.T) {
-	t.Parallel()
 	const (
 		calls     = 10_000
 		roundTrip = 50 * time.Millisecond

@@ -43,7 +43,7 @@ func runFleet(t *testing.T, downFrom, downUntil time.Duration, quotaOptions func
 		process := func() {
 			r := retry.NewStandard()
 			if quotaOptions != nil {
-				quota := redisstore.NewQuota(client, "orders", quotaOptions)
+				quota, _ := newQuota(t, client, "orders", quotaOptions)
 				defer quota.Close()
 				r = retry.NewStandard(func(o *retry.StandardOptions) { o.RateLimiter = quota })
 			}
