@@ -97,8 +97,9 @@ func (w *Limiter) Wait(ctx context.Context, s Slot) (Slot, error) {
 	}
 	w.lock()
 	defer w.unlock()
+	kept := s.Held() && !s.isFreed()
 	w.free(s) // in exchange for one with a number
-	if s.Held() || w.line.Len() == 0 && !w.full() {
+	if kept || w.line.Len() == 0 && !w.full() {
 		return w.take(), nil
 	}
 	now := time.Now()

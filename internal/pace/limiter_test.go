@@ -224,6 +224,97 @@ func TestWindowGivesUpUntilMostAttemptsAreAnswered(t *testing.T) {
 	})
 }
 
+// hasRoom reports whether a call with the slot kept, which may be the zero Slot, gets one without waiting.
+func hasRoom(t *testing.T, w *Limiter, kept Slot) bool {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), ms)
+	defer cancel()
+	slot, err := w.Wait(ctx, kept)
+	slot.Drop()
+	return err == nil
+}
+
+func TestCallKeepsItsSlotBetweenAttempts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := NewLimiter(1, false)
+		slot := take(t, w, 1)[0]
+		free := slot.Share()
+		w.Done(&slot, Unknown, time.Time{})
+		free() // too late: it was for the attempt that has ended
+		if hasRoom(t, w, Slot{}) {
+			t.Error("another call got the slot")
+		}
+		if !hasRoom(t, w, slot) {
+			t.Error("the retry had to wait")
+		}
+		wantEmpty(t, w)
+	})
+}
+
+func TestKeptSlotThatWasFreedMustWaitAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := NewLimiter(1, false)
+		slot := take(t, w, 1)[0]
+		w.Done(&slot, Unknown, time.Time{})
+		slot.Share()()
+		other := take(t, w, 1)[0]
+		if hasRoom(t, w, slot) {
+			t.Error("two calls had the one slot")
+		}
+		other.Drop()
+		wantEmpty(t, w)
+	})
+}
+
+// A kept slot has no time of sending. Used as it is, it would yield a latency of centuries.
+func TestRetryIsTimedAfterTheLimitHasEnded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := narrowed(0)
+		slot := take(t, w, 1)[0]
+		w.Done(&slot, Unknown, time.Time{})
+		time.Sleep(2 * quietTime)
+		if limit := w.limit(); limit != 0 {
+			t.Fatalf("the limit is still %d", limit)
+		}
+		slot, _ = w.Wait(t.Context(), slot)
+		time.Sleep(30 * ms)
+		w.end(&slot, Answered)
+		if w.latency.mean != 30*ms {
+			t.Errorf("the latency is %v, want 30ms", w.latency.mean)
+		}
+		wantEmpty(t, w)
+	})
+}
+
+func TestLimitReturnsToHalfAfterABlackHole(t *testing.T) {
+	for _, shared := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			w := narrowed(0)
+			for w.limit() < 100 {
+				round(t, w, 10*ms, Answered)
+			}
+			before := w.limit()
+			slots := take(t, w, before)
+			time.Sleep(time.Second)
+			for i := range slots {
+				var deadline time.Time
+				if shared && i >= convincingRun-1 { // the last timeout of the run is that of a fan-out
+					deadline = time.Now()
+				}
+				w.Done(&slots[i], TimedOut, deadline)
+				slots[i].Drop()
+			}
+			during := w.limit()
+			probe := take(t, w, 1)[0]
+			time.Sleep(10 * ms)
+			w.end(&probe, Answered)
+			if after := w.limit(); during != minWidth || after < before*45/100 {
+				t.Errorf("shared deadline %v: the limit went from %d to %d, and then to %d", shared, before, during, after)
+			}
+		})
+	}
+}
+
 // served lets calls with those deadlines join the line of a window of one, frees its slot after
 // wait, and returns the calls that got the slot, in order. 0 is no deadline.
 func served(t *testing.T, w *Limiter, wait time.Duration, deadlines ...time.Duration) (order []int) {
