@@ -65,17 +65,19 @@ func ExampleStandardOptions_maxInFlight() {
 // A loop of your own gives its slot back however it is left.
 func ExampleCall_Abandon() {
 	r := retry.NewStandard(func(o *retry.StandardOptions) { o.MaxInFlight = 1 })
+	get := func(context.Context, string) error { return nil }
 	fetch := func(ctx context.Context, key string) error {
 		call := r.Begin(ctx)
 		defer call.Abandon()
-		for {
+		for call.Wait() == nil {
 			if key == "" {
 				return errors.New("no key")
 			}
-			if again, err := call.Next(call.Context().Err()); !again {
-				return err
+			if again, _ := call.Decide(get(call.Context(), key), retry.ReplaySafe); !again {
+				break
 			}
 		}
+		return call.Wait() // the call's error, or nil
 	}
 	fmt.Println(fetch(context.Background(), ""))
 	fmt.Println(fetch(context.Background(), "a"))
