@@ -35,6 +35,7 @@ func TestDo(t *testing.T) {
 func TestCall(t *testing.T) {
 	check(t, "Call", func(ctx context.Context, _ *testing.T, r *retry.Standard, s *server) error {
 		call := r.Begin(ctx)
+		defer call.Abandon()
 		for {
 			if again, err := call.Next(s.serve(call.Context()).asError()); !again {
 				return err

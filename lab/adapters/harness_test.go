@@ -176,6 +176,7 @@ func describe(e retry.Event) string {
 // check plays each scenario through one adapter. A hint is spread by up to a fifth, so a call
 // with one may take that much longer.
 func check(t *testing.T, name string, call adapter) {
+	checkPanics(t, call)
 	for _, sc := range scenarios() {
 		want := sc.want
 		if e, differs := sc.except[name]; differs {
