@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/retryquota/retryquota/internal/pause"
-	"github.com/retryquota/retryquota/internal/queue"
 )
 
 // An End is how an attempt ended.
@@ -24,233 +23,257 @@ const (
 	TimedOut
 )
 
-// A Limiter limits the calls that are under way to a fixed number. While the dependency queues attempts
-// until they time out, it also admits a call only if a [width] has room for its attempt.
+// A Limiter gives out slots, under two limits of which each is optional. The fixed limit is a semaphore on
+// calls. The adaptive limit is on attempts in flight, and is on only while a [limitRule] sees a queue.
 //
 // Call [Limiter.Wait] before each attempt, [Limiter.Done] after it, and [Slot.Drop] when the call ends.
-// It is safe for concurrent use.
+// Make a Limiter with [NewLimiter]. It is safe for concurrent use.
 type Limiter struct {
-	most     int // 0 for no fixed limit
-	adaptive bool
+	fixedLimit int // 0 for none
+	adaptive   bool
 
-	on, listening atomic.Bool // the width's, written under mu
+	// These are copies of the rule's state, which spare healthy traffic the mutex. They are written under mu.
+	ruleIsOn, ruleNeedsAnswers atomic.Bool
 
-	mu      sync.Mutex
-	held    int // slots
-	width   width
-	latency latency // of the attempts that had a slot
+	mu        sync.Mutex
+	slotsHeld int
+	rule      limitRule
+	latency   latency // of the attempts that had a slot
+	line      slotLine
 
-	line             queue.Queue[applicant]
-	newestFirstUntil time.Time
-
-	// reminder runs while attempts wait for the width, so that it gives up even if no attempt ever ends.
-	reminder *time.Timer
+	// reviewTimer runs while calls wait under the adaptive limit, so that the rule can give up even
+	// if no attempt ever ends.
+	reviewTimer *time.Timer
 }
 
-// wideOpen limits nothing, and so never changes. Sharing it keeps retryers small.
-var wideOpen Limiter
+// noLimits is the Limiter of every retryer that has neither limit, which keeps those small. It never changes.
+var noLimits Limiter
 
-// NewLimiter returns a window with a fixed limit of most, unless that is 0. Without adaptive, it is a
-// plain semaphore.
-func NewLimiter(most int, adaptive bool) *Limiter {
-	if most == 0 && !adaptive {
-		return &wideOpen
+// NewLimiter returns a Limiter with that fixed limit, or with none if it is 0. Without adaptive,
+// it is a plain semaphore.
+func NewLimiter(fixedLimit int, adaptive bool) *Limiter {
+	if fixedLimit == 0 && !adaptive {
+		return &noLimits
 	}
-	return &Limiter{most: most, adaptive: adaptive}
+	return &Limiter{fixedLimit: fixedLimit, adaptive: adaptive}
 }
 
-// An applicant is an attempt that waits for a slot.
-type applicant struct {
-	joined time.Time
-	left   time.Duration // from joined to the call's deadline
+// isLimiting reports whether calls need a slot.
+func (l *Limiter) isLimiting() bool { return l.fixedLimit > 0 || l.ruleIsOn.Load() }
 
-	// How the wait ended.
-	slot Slot
-	err  error
-}
+// Idle reports whether calls need no slot, and l need not hear of their successes.
+func (l *Limiter) Idle() bool { return l.fixedLimit == 0 && !l.ruleNeedsAnswers.Load() }
 
-// active reports whether attempts need a slot.
-func (w *Limiter) active() bool { return w.most > 0 || w.on.Load() }
-
-// Idle reports whether attempts need no slot, and the window need not hear of their successes.
-func (w *Limiter) Idle() bool { return w.most == 0 && !w.listening.Load() }
-
-// Status returns the lower of the two limits, or 0 for none, and how many attempts wait.
-func (w *Limiter) Status() (limit, waiting int) {
-	if !w.active() {
+// Status returns the lower of the two limits, or 0 for none, and how many calls wait.
+func (l *Limiter) Status() (limit, waiting int) {
+	if !l.isLimiting() {
 		return 0, 0
 	}
-	w.lock()
-	defer w.unlock()
-	limit = int(math.Ceil(w.width.size))
-	if limit == 0 || w.most > 0 && w.most < limit {
-		limit = w.most
-	}
-	return limit, w.line.Len()
+	l.update(func() { limit, waiting = l.lowerLimit(), l.line.Len() })
+	return limit, waiting
 }
 
-// Wait returns when there is room for an attempt, which is at once if its call has kept s. Its error
-// is ctx.Err(), or else matches [context.DeadlineExceeded] and says that the room came too late.
-func (w *Limiter) Wait(ctx context.Context, s Slot) (Slot, error) {
-	if !w.active() && !s.Held() {
+// Wait returns a slot for a call's next attempt. kept is the slot that the call still has from its previous
+// attempt, or the zero Slot. A call that has kept its slot does not wait.
+//
+// The error is ctx.Err(), or else matches [context.DeadlineExceeded] and says that the slot came too late.
+func (l *Limiter) Wait(ctx context.Context, kept Slot) (Slot, error) {
+	if !l.isLimiting() && !kept.Held() {
 		return Slot{}, nil
 	}
-	w.lock()
-	defer w.unlock()
-	kept := s.Held() && !s.isFreed()
-	w.free(s) // in exchange for one with a number
-	if kept || w.line.Len() == 0 && !w.full() {
-		return w.take(), nil
+	slot, w := l.takeOrJoin(ctx, kept)
+	if w == nil {
+		return slot, nil
 	}
-	now := time.Now()
-	me := w.line.Join(applicant{joined: now, left: pause.Left(ctx, now)})
-	at := &me.Value
-	w.unlock()
 	select {
-	case <-me.Woken():
+	case <-w.Woken():
 	case <-ctx.Done():
 	}
-	w.lock()
-	if err := ctx.Err(); err != nil {
-		w.line.Leave(me)
-		w.free(at.slot)
-		at.slot, at.err = Slot{}, err
-	}
-	if w.adaptive && errors.Is(at.err, context.DeadlineExceeded) {
-		w.ranOutOfTime(at.joined)
-	}
-	return at.slot, at.err
+	return l.finishWait(ctx, w)
 }
 
-// TryPlain returns a slot if w is a plain semaphore that has room, and otherwise the zero Slot.
-// Such a window learns nothing from how the attempt ends, so it is enough to drop the slot.
-func (w *Limiter) TryPlain() Slot {
-	if w.adaptive || w.most == 0 {
-		return Slot{}
-	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.full() { // as it is whenever attempts wait
-		return Slot{}
-	}
-	return w.take()
+// takeOrJoin returns a slot if the call can have one at once. Otherwise it returns the call's place in the line.
+func (l *Limiter) takeOrJoin(ctx context.Context, kept Slot) (slot Slot, w slotWaiter) {
+	l.update(func() {
+		// A kept slot is exchanged for a new one, which has the new attempt's number and time.
+		hadSlot := l.free(kept)
+		hasRoom := l.line.Len() == 0 && !l.isFull()
+		if hadSlot || hasRoom {
+			slot = l.take()
+			return
+		}
+		now := time.Now()
+		w = l.line.Join(slotRequest{joinedAt: now, timeLeft: pause.Left(ctx, now)})
+	})
+	return slot, w
 }
 
-// Done reports how the attempt with slot s ended, and the call's deadline if that ended it. The call
-// keeps s, or the line would race into a fault while the call waits to retry. queued says that the
-// attempt timed out in a queue that the window can cure, so the quota need not limit its retry.
-func (w *Limiter) Done(s *Slot, end End, deadline time.Time) (queued bool) {
-	if !w.adaptive {
+// finishWait returns the result of w's wait, once w has been served or ctx has ended.
+func (l *Limiter) finishWait(ctx context.Context, w slotWaiter) (slot Slot, err error) {
+	l.update(func() {
+		slot, err = w.Value.slot, w.Value.err
+		if ctx.Err() != nil {
+			l.line.Leave(w)
+			l.free(slot) // w may have been served at the same moment
+			slot, err = Slot{}, ctx.Err()
+		}
+		if l.adaptive && errors.Is(err, context.DeadlineExceeded) {
+			l.line.noteTooLong(time.Now(), w.Value.joinedAt)
+		}
+	})
+	return slot, err
+}
+
+// TryPlain returns a slot if l is a plain semaphore that has room, and otherwise the zero Slot.
+// A plain semaphore learns nothing from how an attempt ends, so the caller need not call [Limiter.Done].
+func (l *Limiter) TryPlain() Slot {
+	if l.adaptive || l.fixedLimit == 0 {
+		return Slot{}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.isFull() { // it is full whenever calls wait, so this cannot overtake them
+		return Slot{}
+	}
+	return l.take()
+}
+
+// Done reports how the attempt with slot s ended. s is the zero Slot if the attempt needed none. deadline is
+// that of the call, if that ended the attempt, and otherwise zero. The call keeps s until it drops it.
+//
+// queued says that the attempt timed out in a queue which the adaptive limit can cure. The limit then
+// restrains the retry, so the quota need not.
+func (l *Limiter) Done(s *Slot, end End, deadline time.Time) (queued bool) {
+	if !l.adaptive {
 		end = Unknown
 	}
-	if !s.Held() && end != TimedOut && !w.listening.Load() {
+	isNews := end == TimedOut || l.ruleNeedsAnswers.Load()
+	if !s.Held() && !isNews {
 		return false
 	}
-	slot := *s
-	*s = Slot{}
-	w.lock()
-	defer w.unlock()
-	defer w.free(slot) // afterwards, since the width counts it as in flight
-	if slot.Held() && !slot.isFreed() {
-		w.held++
-		s.window = w // a slot without an attempt
-	}
-	switch {
-	case end == TimedOut:
-		return w.width.timedOut(time.Now(), slot.number, deadline) && !slot.outlived
-	case end == Answered && slot.Held() && !slot.outlived:
-		took := time.Since(slot.sentAt)
-		w.width.answered(slot.number, took)
-		w.latency.note(took)
-	case end == Answered:
-		w.width.answered(0, 0)
-	}
-	return false
+	l.update(func() {
+		queued = l.learn(s, end, deadline) // first, since the rule must still count the attempt as in flight
+		*s = l.keepForRetry(*s)
+	})
+	return queued
 }
 
-func (w *Limiter) full() bool { return w.most > 0 && w.held >= w.most || w.width.full() }
+// drop frees s.
+func (l *Limiter) drop(s Slot) { l.update(func() { l.free(s) }) }
 
-func (w *Limiter) take() Slot {
-	w.held++
-	s := Slot{window: w, number: w.width.send()}
-	if w.adaptive {
+// update runs change under mu. Before that, it lets the rule catch up with the clock. Afterwards, it gives the
+// room that there is to the calls that wait, and brings the timer and the atomic flags into line.
+func (l *Limiter) update(change func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.rule.isOn() || l.rule.hasGivenUp() {
+		l.rule.review(time.Now(), l.line.Len() > 0)
+	}
+
+	change()
+
+	for l.line.Len() > 0 && !l.isFull() {
+		l.serveNext(time.Now())
+	}
+	if l.adaptive {
+		l.ruleIsOn.Store(l.rule.isOn())
+		l.ruleNeedsAnswers.Store(l.rule.needsAnswers())
+		l.setReviewTimer()
+	}
+}
+
+// The methods below are called with mu held.
+
+func (l *Limiter) lowerLimit() int {
+	adaptiveLimit := int(math.Ceil(l.rule.limit))
+	switch {
+	case adaptiveLimit == 0:
+		return l.fixedLimit
+	case l.fixedLimit == 0:
+		return adaptiveLimit
+	}
+	return min(adaptiveLimit, l.fixedLimit)
+}
+
+func (l *Limiter) isFull() bool {
+	atFixedLimit := l.fixedLimit > 0 && l.slotsHeld >= l.fixedLimit
+	return atFixedLimit || l.rule.isFull()
+}
+
+// take returns a slot for an attempt that is about to be sent.
+func (l *Limiter) take() Slot {
+	l.slotsHeld++
+	s := Slot{limiter: l, number: l.rule.send()}
+	if l.adaptive {
 		s.sentAt = time.Now()
 	}
 	return s
 }
 
-func (w *Limiter) free(s Slot) {
-	if s.isFreed() {
-		return
+// free takes s off both counts, and reports whether it was still on them.
+func (l *Limiter) free(s Slot) (wasCounted bool) {
+	if !s.isCounted() {
+		return false
 	}
 	if s.freed != nil {
 		*s.freed = true
 	}
-	if s.Held() {
-		w.held--
-	}
-	if s.number > 0 {
-		w.width.inFlight--
-	}
+	l.slotsHeld--
+	l.rule.leave(s.number)
+	return true
 }
 
-// lock takes mu, and brings the width up to date.
-func (w *Limiter) lock() {
-	w.mu.Lock()
-	if w.width.on() || w.width.trial.failed {
-		w.width.review(time.Now(), w.line.Len() > 0)
+// keepForRetry exchanges the slot of an attempt that has ended for one that counts only against the fixed
+// limit. If s has been freed already, the call has lost its place, and gets the zero Slot.
+func (l *Limiter) keepForRetry(s Slot) Slot {
+	if !l.free(s) {
+		return Slot{}
 	}
+	l.slotsHeld++
+	return Slot{limiter: l}
 }
 
-// unlock gives out the room that there is, and releases mu.
-func (w *Limiter) unlock() {
-	defer w.mu.Unlock()
-	for w.line.Len() > 0 && !w.full() {
-		w.serveNext(time.Now())
+// learn tells the rule how the attempt with slot s ended. It returns what [Limiter.Done] does.
+func (l *Limiter) learn(s *Slot, end End, deadline time.Time) (queued bool) {
+	switch end {
+	case TimedOut:
+		curable := l.rule.timedOut(time.Now(), s.number, deadline)
+		return curable && !s.isOpenStream
+	case Answered:
+		if !s.Held() || s.isOpenStream { // its latency is unknown, or says nothing of a queue
+			l.rule.answered(unnumbered, 0)
+			return false
+		}
+		took := time.Since(s.sentAt)
+		l.rule.answered(s.number, took)
+		l.latency.note(took)
 	}
-	if w.adaptive {
-		w.on.Store(w.width.on())
-		w.listening.Store(w.width.listening())
-	}
-	if w.line.Len() == 0 || !w.width.on() {
-		pause.Clear(&w.reminder)
-	} else if w.reminder == nil {
-		w.reminder = time.AfterFunc(trialTime, w.remind)
-	}
+	return false
 }
 
-func (w *Limiter) remind() {
-	w.lock()
-	defer w.unlock()
-	pause.Clear(&w.reminder) // unlock starts it again
+// serveNext gives a slot to the next call in line. If that call has too little time left, it fails instead.
+func (l *Limiter) serveNext(now time.Time) {
+	// A limit that has just turned on is still rising, and may yet make room for the oldest calls.
+	limitHasSettled := now.Sub(l.rule.turnedOnAt) > quietTime
+	w := l.line.next(now, limitHasSettled)
+	request := &w.Value
+	if l.adaptive {
+		request.err = l.latency.tooLate(now.Sub(request.joinedAt), request.timeLeft)
+	}
+	if request.err == nil {
+		request.slot = l.take()
+	}
+	l.line.Serve(w)
 }
 
-// serveNext gives a slot to the waiter whose turn it is. If that has too little time left, it fails instead.
-func (w *Limiter) serveNext(now time.Time) {
-	next := w.line.First()
-	// A call without a deadline always keeps its place, or it could wait for ever. So do all calls
-	// while a new window opens, which may yet make room for them.
-	if now.Before(w.newestFirstUntil) && next.Value.left != pause.NoDeadline && now.Sub(w.width.onAt) > quietTime {
-		next = w.line.Last()
+func (l *Limiter) setReviewTimer() {
+	if l.line.Len() == 0 || !l.rule.isOn() {
+		pause.Clear(&l.reviewTimer)
+		return
 	}
-	at := &next.Value
-	if w.adaptive {
-		at.err = w.latency.tooLate(now.Sub(at.joined), at.left)
-	}
-	if at.err == nil {
-		at.slot = w.take()
-	}
-	w.line.Serve(next)
-}
-
-// ranOutOfTime notes that the line was too long for a call that joined it then. In order of arrival,
-// all would now be answered just before their deadlines. Some must fail anyway, so the newest go
-// first, for 12 times as long as that call has waited.
-//
-// That starves workers that loop, for whom the line may have been too long only once. So order of
-// arrival then gets another chance, and only a call that joins afterwards can end it.
-func (w *Limiter) ranOutOfTime(joined time.Time) {
-	if now := time.Now(); joined.After(w.newestFirstUntil) {
-		w.newestFirstUntil = now.Add(12 * now.Sub(joined))
+	if l.reviewTimer == nil {
+		l.reviewTimer = time.AfterFunc(trialTime, func() {
+			l.update(func() { pause.Clear(&l.reviewTimer) }) // update reviews the rule, and sets a new timer
+		})
 	}
 }

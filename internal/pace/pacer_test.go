@@ -94,9 +94,14 @@ func TestTooLate(t *testing.T) {
 		for _, took := range tt.answers {
 			l.note(took)
 		}
-		inTime, late := l.tooLate(tt.longest-1, time.Second), l.tooLate(tt.longest, time.Second)
-		if inTime != nil || !errors.Is(late, context.DeadlineExceeded) || l.tooLate(time.Hour, pause.NoDeadline) != nil {
-			t.Errorf("%s: got %v, and then %v", tt.why, inTime, late)
+		if err := l.tooLate(tt.longest-1, time.Second); err != nil {
+			t.Errorf("%s: just in time, got %v", tt.why, err)
+		}
+		if err := l.tooLate(tt.longest, time.Second); !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("%s: just too late, got %v", tt.why, err)
+		}
+		if err := l.tooLate(time.Hour, pause.NoDeadline); err != nil {
+			t.Errorf("%s: without a deadline, got %v", tt.why, err)
 		}
 	}
 }
@@ -117,8 +122,13 @@ func TestTurnGoesToACallThatCanUseIt(t *testing.T) {
 			t.Errorf("the call behind them waited %v, want 2s", took)
 		}
 		synctest.Wait()
-		if errs[0] != nil || !errors.Is(errs[1], context.DeadlineExceeded) || !errors.Is(errs[4], context.DeadlineExceeded) {
-			t.Errorf("got %v", errs)
+		if errs[0] != nil {
+			t.Errorf("the first call got %v", errs[0])
+		}
+		for _, err := range errs[1:] {
+			if !errors.Is(err, context.DeadlineExceeded) {
+				t.Errorf("a later call got %v", err)
+			}
 		}
 		wantNothingLeft(t, p)
 	})
@@ -150,8 +160,14 @@ func TestPatienceGrowsWithWhatAcceptedCallsNeeded(t *testing.T) {
 			time.Sleep(want - 1)
 			before := p.Patient(&hopeless, time.Minute)
 			time.Sleep(time.Nanosecond)
-			if !before || p.Patient(&hopeless, time.Minute) || !p.Patient(&hopeless, math.MaxInt64) || p.Patient(new(Call), 0) {
+			if !before || p.Patient(&hopeless, time.Minute) {
 				t.Errorf("after a call that needed %v, patience did not end at %v", needed, want)
+			}
+			if !p.Patient(&hopeless, math.MaxInt64) {
+				t.Error("the longest maxHint overflowed")
+			}
+			if p.Patient(new(Call), 0) {
+				t.Error("a maxHint of 0 was patient")
 			}
 		})
 	}
@@ -163,11 +179,11 @@ func TestLateTimerCatchesUpOnlySoFar(t *testing.T) {
 	for late, want := range map[time.Duration]int{ms: 10, time.Second: 21} {
 		synctest.Test(t, func(t *testing.T) {
 			p := pacedAt(10_000)
-			now := p.lock()
+			now := time.Now()
 			for range 100 {
-				p.lines.join(place{joined: now, left: pause.NoDeadline})
+				p.lines.join(turnRequest{joinedAt: now, timeLeft: pause.NoDeadline})
 			}
-			p.unlock(now.Add(late))
+			p.giveTurns(now.Add(late))
 			p.timer.Stop()
 			if got := 100 - p.Waiting(); got != want {
 				t.Errorf("%v late: %d turns, want %d", late, got, want)
@@ -181,8 +197,11 @@ func TestHintPausesOthersOnlyWhileNothingIsAccepted(t *testing.T) {
 		p := pacedAt(100)
 		for i, paused := range []bool{false, false, false, true, true} {
 			var c Call
-			if took := send(t, p, &c); paused && took != time.Second || !paused && took > 50*ms {
-				t.Errorf("call %d waited %v", i, took)
+			switch took := send(t, p, &c); {
+			case paused && took != time.Second:
+				t.Errorf("call %d waited %v, want 1s", i, took)
+			case !paused && took > 50*ms:
+				t.Errorf("call %d waited %v, want no pause", i, took)
 			}
 			p.Throttled(&c, 30*time.Second)
 		}
@@ -195,7 +214,7 @@ func TestHintPausesOthersOnlyWhileNothingIsAccepted(t *testing.T) {
 	})
 }
 
-func TestLongClosureAtMostHalvesTheRate(t *testing.T) {
+func TestLongRunOfThrottlesAtMostHalvesTheRate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := pacedAt(100)
 		answer := func(throttled bool) {
@@ -255,7 +274,7 @@ func TestRateBelowItsMeanRisesFaster(t *testing.T) {
 		var rates []float64
 		for _, mean := range []float64{100, 200} {
 			p := pacedAt(100)
-			p.rule.trend.mean, p.rule.usualStreak = mean, 100
+			p.rule.noise.meanRate, p.rule.usualStreak = mean, 100
 			for range 50 {
 				var c Call
 				send(t, p, &c)
@@ -280,8 +299,11 @@ func TestLetsGoWhenThrottlesStop(t *testing.T) {
 				send(t, p, &c)
 				p.Accepted(&c)
 			}
-			if p.Active() || p.Rate() != 0 || time.Since(start) < quietTime {
-				t.Errorf("%s: the rate is %v after %v", name, p.Rate(), time.Since(start))
+			if p.Active() || p.Rate() != 0 {
+				t.Errorf("%s: the rate is still %v after %v", name, p.Rate(), time.Since(start))
+			}
+			if took := time.Since(start); took < quietTime {
+				t.Errorf("%s: pacing ended after only %v", name, took)
 			}
 		})
 	}
@@ -343,9 +365,7 @@ func BenchmarkWaiters(b *testing.B) {
 				b.StopTimer()
 				heap = testheap.Live() - before
 				b.StartTimer()
-				now := p.lock()
-				p.rule.rate = maxRate
-				p.unlock(now)
+				p.update(func(time.Time) { p.rule.rate = maxRate })
 				wg.Wait()
 			}
 			b.ReportMetric(float64(b.Elapsed())/float64(b.N*n), "ns/waiter")

@@ -4,18 +4,20 @@ import "time"
 
 const trialTime = 2 * time.Minute
 
-// A trial tells whether a limit can help. If most attempts time out for trialTime, as long polls
-// do, none can. That verdict stands until a trial in which most are answered.
+// A trial is a period of trialTime that shows whether a limit on the attempts in flight can help. If most
+// attempts time out for that long, as long polls do, no limit can. Trials follow one another.
 type trial struct {
-	start  time.Time
-	score  int // answers less timeouts, since start
-	failed bool
+	start      time.Time
+	score      int  // answers less timeouts, since start
+	lastFailed bool // the previous trial showed that no limit helps
 }
 
-// review ends the trial if its time is up, and starts the next. One without a score fails if calls
-// wait, since the attempts that have the slots may never end.
+// review ends the trial if its time is up, and starts the next.
 func (t *trial) review(now time.Time, callsWait bool) {
-	if now.Sub(t.start) >= trialTime {
-		*t = trial{start: now, failed: t.score < 0 || t.score == 0 && callsWait}
+	if now.Sub(t.start) < trialTime {
+		return
 	}
+	// If calls wait while no attempt ends, the attempts that have the slots may never end.
+	isStuck := t.score == 0 && callsWait
+	*t = trial{start: now, lastFailed: t.score < 0 || isStuck}
 }
