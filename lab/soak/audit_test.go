@@ -118,7 +118,10 @@ func (a *audit) losesStake(e retry.Event) (lost, unsure bool) {
 func (a *audit) run(ctx context.Context, t *testing.T, call func(context.Context)) {
 	acc := new(account)
 	call(context.WithValue(ctx, accountKey{}, acc))
-	if acc.stake != 0 || acc.kept < acc.leastLost || acc.kept > acc.mostLost {
+	if acc.stake != 0 {
+		t.Errorf("%s: a call ended without an event about its last retry: %+v", a.name, acc.events)
+	}
+	if acc.kept < acc.leastLost || acc.kept > acc.mostLost {
 		t.Errorf("%s: a call kept %d tokens, want %d to %d, after the events %+v", a.name, acc.kept, acc.leastLost, acc.mostLost, acc.events)
 	}
 	a.kept.Add(acc.kept)
