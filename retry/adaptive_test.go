@@ -98,8 +98,14 @@ func TestLoopWithoutATurnGetsAnEndedContext(t *testing.T) {
 		call := r.Begin(ctx)
 		again, err := call.Next(call.Context().Err())
 		var stop *retry.Error
-		if again || !errors.As(err, &stop) || stop.Reason != retry.Deadline || stop.Attempts != 0 || ctx.Err() != nil {
-			t.Errorf("got %v, %v", again, err)
+		if again || !errors.As(err, &stop) {
+			t.Fatalf("got %v, %v", again, err)
+		}
+		if stop.Reason != retry.Deadline || stop.Attempts != 0 {
+			t.Errorf("stopped for %v after %d attempts, want a deadline and none", stop.Reason, stop.Attempts)
+		}
+		if ctx.Err() != nil {
+			t.Error("the call waited until its deadline")
 		}
 	})
 }
@@ -110,8 +116,11 @@ func TestFreeThrottlesBackOffFurtherFromBaseDelay(t *testing.T) {
 		_ = r.do(t.Context(), errThrottle)
 		var longest time.Duration
 		for i, e := range r.events {
-			if e.Cost == 0 && e.Delay >= 50*ms<<i || e.Rate <= 0 || !e.HasRate {
-				t.Errorf("event %d: %+v", i, e)
+			if e.Cost == 0 && e.Delay >= 50*ms<<i {
+				t.Errorf("event %d has too long a backoff: %+v", i, e)
+			}
+			if e.Rate <= 0 || !e.HasRate {
+				t.Errorf("event %d has no rate: %+v", i, e)
 			}
 			longest = max(longest, e.Delay)
 		}
@@ -160,7 +169,8 @@ func TestCallsDoNotPileUpAtADependencyThatThrottlesForEver(t *testing.T) {
 			wg.Go(func() {
 				_, err := retry.Do(t.Context(), r, func(context.Context) (int, error) { return 0, errThrottle })
 				var stop *retry.Error
-				if errors.As(err, &stop) && stop.Reason == retry.Down && strings.Contains(err.Error(), "twice MaxHint") {
+				isDown := errors.As(err, &stop) && stop.Reason == retry.Down
+				if isDown && strings.Contains(err.Error(), "twice MaxHint") {
 					down.Add(1)
 				}
 			})
