@@ -86,7 +86,7 @@ func (s *insideSDKLoop) HandleFinalize(ctx context.Context, in middleware.Finali
 	if limit > 0 && waitsByDesign(s.stack) {
 		limit = 0
 	}
-	call.attempt.loopHasSlept = true
+	call.attempt.sdkHasSlept = true
 	for call.admit(); call.stage == underWay; call.admit() {
 		out, c.metadata, c.latest = call.send(c.newSending(ctx), in, next, limit)
 		c.maxAttempts = call.r.opts.MaxAttempts

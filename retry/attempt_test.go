@@ -138,6 +138,20 @@ func TestTookLeavesOutTheWaits(t *testing.T) {
 	})
 }
 
+func TestTookBeginsWithWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		call := r.Begin(t.Context())
+		time.Sleep(time.Second)
+		_ = call.Wait()
+		time.Sleep(70 * ms)
+		_ = call.Final(nil)
+		if took := r.events[0].Took; took != 70*ms {
+			t.Errorf("took %v", took)
+		}
+	})
+}
+
 func TestTheZeroReplayIsNever(t *testing.T) {
 	var zero retry.Replay
 	call := retry.NewStandard().Begin(t.Context())

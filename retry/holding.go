@@ -38,20 +38,21 @@ func (c *Call) holdLimit() time.Duration {
 	if !c.mayHold() {
 		return 0
 	}
-	o, isLast := &c.r.opts, c.attempt.isLast
-	gate, limit := c.r.gateState(), c.holdLeft()
-	switch {
-	case gate.Hold:
-	case gate.Suspect && isLast:
+	o, isSaved, state := &c.r.opts, c.attempt.isSaved, c.r.gateState()
+	heldOnSuspicion := isSaved && state.Suspect
+	if !state.Hold && !heldOnSuspicion {
+		return 0
+	}
+
+	limit := c.holdLeft()
+	if !state.Hold {
 		// By MaxHold after the call's first failure, any restart that it can ride out is over.
 		limit = min(limit, o.maxHold()-time.Since(c.firstFailedAt))
-	default:
-		return 0
 	}
 
 	// A quiet client may be one of a fleet, whose backlog it cannot see. If that grew for longer than
 	// AttemptTimeout, it would queue at the server until all of it timed out.
-	isQuiet := isLast && !gate.Probing
+	isQuiet := isSaved && !state.Probing
 	if isQuiet && o.AttemptTimeout > 0 {
 		limit = min(limit, o.AttemptTimeout-c.held)
 	}
@@ -70,21 +71,22 @@ func (c *Call) awaitRecovery() *stop {
 	a.payment, a.cost = owedLate, o.price(&c.last)
 
 	began := time.Now()
-	hadTurn := c.r.gate.Wait(c.ctx, limit, a.isLast, func() bool {
+	tookTurn := c.r.gate.Wait(c.ctx, limit, a.isSaved, func() bool {
 		err := a.pay(token.WithoutQueueing(c.ctx), o.RateLimiter, a.cost, paid)
-		return err == nil || errors.Is(err, token.MustQueue{}) // payLate then queues
+		willQueue := errors.Is(err, token.MustQueue{}) // it leaves the gate unpaid, and payLate queues
+		return err == nil || willQueue
 	})
 	a.held = time.Since(began)
 	c.held += a.held
 
-	if !hadTurn && c.ctx.Err() != nil {
+	if !tookTurn && c.ctx.Err() != nil {
 		return contextEnd(c.ctx)
 	}
 	return nil
 }
 
 // believesHint reports whether the server has named a wait, after which the outage may well be over.
-func (c *Call) believesHint(gate hold.State) bool {
+func (c *Call) believesHint(state hold.State) bool {
 	hint := c.attempt.hint
 	if hint == 0 {
 		return false
@@ -92,8 +94,10 @@ func (c *Call) believesHint(gate hold.State) bool {
 	if c.last.class() == Throttle { // its wait is for this one call, and promises nothing of the others
 		return true
 	}
-	outlasted := gate.Age >= saturate.AddDuration(c.r.opts.maxHold(), hint)
-	return !gate.WaitProvedWrong || !outlasted
+	if !state.WaitProvedWrong { // it may be counting down to a time that the server knows
+		return true
+	}
+	return state.Age < saturate.AddDuration(c.r.opts.maxHold(), hint)
 }
 
 // slowDownLoop waits before a call stops early, while the dependency is down. A caller that loops would

@@ -118,6 +118,18 @@ func TestNoSuspicionWhereCallsOftenFail(t *testing.T) {
 	})
 }
 
+func TestFailuresOfLongAgoDoNotAllaySuspicion(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := retry.NewStandard(backoffOf(100 * ms))
+		for range 100 {
+			once(r, errBusy)
+			once(r, nil)
+		}
+		time.Sleep(5 * time.Second)
+		wantTimes(t, "later", sendTimes(t.Context(), r, errBusy), 0, 100, 2000)
+	})
+}
+
 func TestSuspicionRestsAfterAHoldHasRunOut(t *testing.T) {
 	for rest, last := range map[time.Duration]time.Duration{19 * time.Second: 200, 20 * time.Second: 2000} {
 		synctest.Test(t, func(t *testing.T) {

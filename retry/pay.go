@@ -29,21 +29,21 @@ func (o *StandardOptions) price(res *result) uint {
 // payEarly pays for the retry that has just been decided on, unless that is put off or means queueing.
 // It ends the call if the quota refuses.
 func (c *Call) payEarly() {
-	a, gate := &c.attempt, hold.State{Price: 1}
+	a, state := &c.attempt, hold.State{Price: 1}
 	if c.mayHold() {
-		gate = c.r.gateState()
+		state = c.r.gateState()
 	}
 	// A retry that waits for the dependency keeps no tokens meanwhile, since the quota could pay for few.
-	waitsOutOutage := gate.Outage && c.believesHint(gate)
-	if gate.Hold || waitsOutOutage {
+	waitsOutOutage := state.Outage && c.believesHint(state)
+	if state.Hold || waitsOutOutage {
 		a.payment = owedLate
 	}
-	if a.payment != owed {
+	if a.payment == free || a.payment == owedLate {
 		c.announceRetry()
 		return
 	}
 
-	err := c.payAtOnce(gate.Price)
+	err := c.payAtOnce(state.Price)
 	switch {
 	case err == nil:
 		c.announceRetry()
@@ -51,7 +51,7 @@ func (c *Call) payEarly() {
 		// awaitTokens queues, once the caller has freed what the failed attempt holds.
 	default:
 		why := refusal(c.ctx, err)
-		if gate.Outage {
+		if state.Outage {
 			c.slowDownLoop(a.backoff)
 		}
 		c.abandon(why)
@@ -129,7 +129,7 @@ func (c *Call) queueForTokens() *stop {
 		return refusal(c.ctx, err)
 	}
 	waited := time.Since(a.decidedAt)
-	a.decidedAt, a.loopHasSlept = a.decidedAt.Add(waited), false
+	a.decidedAt, a.sdkHasSlept = a.decidedAt.Add(waited), false
 	a.backoff = o.afterQueueing(a.backoff, waited, c.used, c.last.class())
 	a.hint = max(a.hint-waited, 0) // a hint runs from the response
 	return nil

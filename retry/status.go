@@ -20,11 +20,11 @@ type Status struct {
 
 // Status returns what r knows of its dependency at this moment, for a gate page or a gauge.
 func (r *Standard) Status() Status {
-	gate := r.gateState()
+	state := r.gateState()
 	limit, waiting := r.limiter.Status()
 	s := Status{
-		Down:    gate.Down || gate.Outage,
-		Held:    gate.Held,
+		Down:    state.Down || state.Outage,
+		Held:    state.Held,
 		Waiting: waiting + r.pacer.Waiting(),
 		Rate:    r.pacer.Rate(),
 		Limit:   limit,

@@ -13,12 +13,15 @@
 //	healthy ------------------------> suspect ----------------------> down --------------> outage
 //	   ^                                 |                              |                    |
 //	   +---------------------------------+------------------------------+--------------------+
-//	                            an attempt that was sent since succeeds
+//	                     an attempt that was sent after the failures succeeds
 //
 //	healthy  Nothing is held.
 //	suspect  Only last attempts are held. One call is enough to get here.
 //	down     All retries are held.
 //	outage   No more retries are held. Waiting has not helped, so the quota alone limits them.
+//
+// Where calls often fail, there is no suspicion, and it takes a longer run to be down. A success of an
+// attempt that was already under way ends the run too, unless it looks like the end of a shutdown.
 //
 // The state is not stored. [Gate.State] derives it from the evidence, because each caller may have
 // a MaxHold of its own. A busy client can go from healthy to down at once.

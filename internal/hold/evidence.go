@@ -15,17 +15,16 @@ const (
 	// A run is forgotten after runMemory without another failure.
 	runMemory = 5 * time.Second
 
-	// The usual failure rate is a running mean of about this many first attempts.
+	// The failure rate is a running mean of about this many first attempts.
 	meanOf = 32
 )
 
-// These are levels of the usual failure rate.
+// These are levels of the failure rate.
 const (
-	negligible   = 0.06 // up to here, successes are not worth taking a lock for
-	seldom       = 0.25 // up to here, a retry that fails too is cause for suspicion
-	half         = 0.5
-	mostly       = 0.75 // an outage with a few successes in it is dated from here
-	nearlyAlways = 0.9
+	negligibleRate = 0.06 // up to here, successes are not worth taking a lock for
+	rareRate       = 0.25 // up to here, failures are cause for suspicion
+	highRate       = 0.75 // an outage with a few successes in it begins when the rate passes this
+	outageRate     = 0.9
 )
 
 // evidence is what the latest attempts of all calls say about the dependency. It has no lock,
@@ -39,9 +38,13 @@ type evidence struct {
 	// succeeded since. Unlike a run, it is not forgotten, since a lone call's attempts may be far apart.
 	failedAgain bool
 
-	// usualRate is the share of first attempts that fail. It does not rise while the dependency is down.
-	usualRate     float64
-	belowMostlyAt time.Time // the latest failure at which usualRate was at most mostly
+	// failuresAreCommon says that calls often failed just before the present trouble began. The
+	// trouble's own failures must not count, or a restart would make itself look ordinary.
+	failuresAreCommon bool
+
+	// failureRate is the share of recent first attempts that failed. It does not rise while the dependency is down.
+	failureRate       float64
+	rateWasModerateAt time.Time // the latest failure at which failureRate was at most highRate
 
 	firstAttemptFailedAt, retryFailedAt time.Time
 	latestRetryFailed                   bool
@@ -57,8 +60,8 @@ type run struct {
 }
 
 // newRun starts a run at a dependency whose calls usually fail at that rate.
-func newRun(usualRate float64) run {
-	needed := math.Ceil(math.Log(longOdds) / math.Log(min(usualRate, 0.999)))
+func newRun(failureRate float64) run {
+	needed := math.Ceil(math.Log(longOdds) / math.Log(min(failureRate, 0.999)))
 	return run{needed: max(int(needed), shortestRun)}
 }
 
@@ -77,7 +80,7 @@ func (r *run) age(now time.Time) time.Duration {
 }
 
 // suspect reports whether the dependency may be down, though there may be too few calls to be sure.
-func (e *evidence) suspect() bool { return e.failedAgain && e.usualRate <= seldom }
+func (e *evidence) suspect() bool { return e.failedAgain && !e.failuresAreCommon }
 
 // down reports whether the failures leave no doubt.
 func (e *evidence) down(now time.Time) bool {
@@ -93,9 +96,9 @@ func (e *evidence) age(now time.Time) (age time.Duration, failing bool) {
 		age, failing = e.run.age(now), true
 	}
 	// A few successes can keep ending the run. Such an outage counts from when most calls began to fail.
-	nearlyAllFail := e.usualRate > nearlyAlways && e.latestRetryFailed
+	nearlyAllFail := e.failureRate > outageRate && e.latestRetryFailed
 	if nearlyAllFail && !e.run.forgotten(now) {
-		age, failing = max(age, now.Sub(e.belowMostlyAt)), true
+		age, failing = max(age, now.Sub(e.rateWasModerateAt)), true
 	}
 	return age, failing
 }
@@ -108,11 +111,13 @@ func (e *evidence) backlogWillDrain(maxHold time.Duration, now time.Time) bool {
 	if !e.latestRetryFailed {
 		return true
 	}
-	return e.usualRate <= half && now.Sub(e.downAt) < maxHold
+	return e.failureRate <= 0.5 && now.Sub(e.downAt) < maxHold
 }
 
 // wantsSuccesses reports whether a success would tell anything new.
-func (e *evidence) wantsSuccesses() bool { return e.sinceFailure.open || e.usualRate > negligible }
+func (e *evidence) wantsSuccesses() bool {
+	return e.sinceFailure.open || e.failureRate > negligibleRate
+}
 
 // addFailure notes a failure of attempt t. latest is the last ticket that has been given out.
 func (e *evidence) addFailure(t, latest Ticket, isRetry bool, now time.Time) {
@@ -122,16 +127,16 @@ func (e *evidence) addFailure(t, latest Ticket, isRetry bool, now time.Time) {
 	if e.run.forgotten(now) {
 		e.run, e.sinceFailure = run{}, tally{}
 	}
-	if e.run.length == 0 {
-		e.run = newRun(e.usualRate)
-	}
 	if e.sinceFailure.open {
 		e.sinceFailure.addFailure(t)
 	} else {
-		e.sinceFailure = newTally(latest)
+		e.openTally(latest, now)
 	}
-	if e.usualRate <= mostly {
-		e.belowMostlyAt = now
+	if e.run.length == 0 {
+		e.run = newRun(e.failureRate)
+	}
+	if e.failureRate <= highRate {
+		e.rateWasModerateAt = now
 	}
 
 	if isRetry {
@@ -146,10 +151,17 @@ func (e *evidence) addFailure(t, latest Ticket, isRetry bool, now time.Time) {
 	}
 }
 
+// openTally notes that trouble begins. latest is the last ticket that has been given out.
+func (e *evidence) openTally(latest Ticket, now time.Time) {
+	e.sinceFailure = tally{open: true, after: latest, highestEnded: latest}
+	// The rate falls only with successes, so at a quiet client it may be from long ago.
+	e.failuresAreCommon = e.failureRate > rareRate && !e.run.forgotten(now)
+}
+
 func (e *evidence) addFailedFirstAttempt(now time.Time) {
 	e.firstAttemptFailedAt = now
 	if !e.down(now) {
-		e.usualRate += (1 - e.usualRate) / meanOf
+		e.failureRate += (1 - e.failureRate) / meanOf
 	}
 	e.run.calls++
 	e.run.length++
@@ -158,15 +170,17 @@ func (e *evidence) addFailedFirstAttempt(now time.Time) {
 func (e *evidence) addFailedRetry(now time.Time) {
 	e.latestRetryFailed = true
 
-	// A failed retry keeps successful ones from giving turns for a while. If no new calls come, only
-	// retries can give turns, so a failed probe must not have that effect.
-	newCallsCome := now.Sub(e.firstAttemptFailedAt) < probeGap
-	if newCallsCome || !e.down(now) {
+	// After retryFailedAt, successful retries give no turns for a while, and leave that to new calls.
+	// A client that makes no new calls would then be stuck, so its failed probes are left out.
+	makesNewCalls := now.Sub(e.firstAttemptFailedAt) < probeGap
+	isProbe := e.down(now)
+	if makesNewCalls || !isProbe {
 		e.retryFailedAt = now
 	}
 
-	// Where calls often fail, it is no news that their retries fail too.
-	if e.run.needed == shortestRun {
+	// A failed retry lengthens the run only where failures are rare. Elsewhere it is no news.
+	failuresAreRare := e.run.needed == shortestRun
+	if failuresAreRare {
 		e.run.length++
 	}
 }
@@ -190,6 +204,6 @@ func (e *evidence) addSuccess(t Ticket, isRetry bool) {
 	if isRetry {
 		e.latestRetryFailed = false
 	} else {
-		e.usualRate -= e.usualRate / meanOf
+		e.failureRate -= e.failureRate / meanOf
 	}
 }

@@ -122,10 +122,10 @@ func (g *Gate) endInTrouble(t Ticket, isRetry bool, v Verdict) {
 	}
 
 	// Last attempts can all go at once. They are few, since each follows a retry that has failed.
-	if !e.sinceFailure.open {
+	if recovered := !e.sinceFailure.open; recovered {
 		giveTurns(&g.lastAttempts, g.lastAttempts.Len())
 		if v == Partial { // so that one failure after it is cause for suspicion
-			e.sinceFailure = newTally(Ticket(g.latestTicket.Load()))
+			e.openTally(Ticket(g.latestTicket.Load()), now)
 		}
 	}
 }

@@ -60,7 +60,7 @@ func (g *Gate) State(maxHold time.Duration) State {
 		return s
 	}
 
-	rested := now.Sub(g.lastAttemptRanOutAt)/suspicionRest > maxHold
+	rested := now.Sub(g.lastAttemptRanOutAt)/suspicionRest > maxHold // multiplying maxHold could overflow
 	s.Suspect = e.suspect() && rested
 
 	joinsBacklog := s.Probing && e.backlogWillDrain(maxHold, now)

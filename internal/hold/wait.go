@@ -58,12 +58,12 @@ func (g *Gate) Wait(ctx context.Context, limit time.Duration, isLast bool, pay f
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	defer g.reconcile()
-	hadTurn := !line.Leave(w) // it came just as the wait ended
-	ranOut := !hadTurn && ctx.Err() == nil
+	hasUnusedTurn := !line.Leave(w) // it came just as the wait ended
+	ranOut := !hasUnusedTurn && ctx.Err() == nil
 	switch {
 	case isLast && ranOut:
 		g.lastAttemptRanOutAt = time.Now()
-	case !isLast && hadTurn:
+	case !isLast && hasUnusedTurn:
 		giveTurns(line, 1)
 	}
 	return false

@@ -155,3 +155,15 @@ func TestTheBacklogDoesNotSwampTheServer(t *testing.T) {
 		}
 	}
 }
+
+// The successes of a server that is shutting down keep ending the run of failures, and the
+// restart's own failures make it look as if calls often fail.
+func TestWorkersRideOutAGracefulRestart(t *testing.T) {
+	graceful := down().For(sec).quickFailures().slowSuccesses(10*ms, 200*ms)
+	for _, workers := range []int{4, 10, 12, 16, 20, 30} {
+		try(t, fmt.Sprint(workers), looping(workers, 1200*ms, graceful).withHealthy(3*sec), func(t *trial) {
+			t.seeds = pick(10, 100)
+			losesAtMost(0, Ours())(t)
+		})
+	}
+}
