@@ -295,33 +295,62 @@ func TestRetryIsTimedAfterTheLimitHasEnded(t *testing.T) {
 	})
 }
 
+// blackHole raises a new limit to over 100, and then has all its attempts time out. From the one that
+// completes the run, they share a deadline if shared is set. It also returns how high the limit was.
+func blackHole(t *testing.T, shared bool) (l *Limiter, before int) {
+	t.Helper()
+	l = turnedOn(0)
+	for l.limit() < 100 {
+		round(t, l, 10*ms, Answered)
+	}
+	before = l.limit()
+	slots := take(t, l, before)
+	time.Sleep(time.Second)
+	for i := range slots {
+		var deadline time.Time
+		if shared && i >= convincingRun-1 {
+			deadline = time.Now()
+		}
+		l.Done(&slots[i], TimedOut, deadline)
+		slots[i].Drop()
+	}
+	if l.limit() != minLimit {
+		t.Fatalf("the limit fell only to %d", l.limit())
+	}
+	return l, before
+}
+
+// answerOne has a single attempt answered after took.
+func answerOne(t *testing.T, l *Limiter, took time.Duration) {
+	t.Helper()
+	slot := take(t, l, 1)[0]
+	time.Sleep(took)
+	l.end(&slot, Answered)
+}
+
 func TestLimitReturnsToHalfAfterABlackHole(t *testing.T) {
 	for _, shared := range []bool{false, true} {
 		synctest.Test(t, func(t *testing.T) {
-			l := turnedOn(0)
-			for l.limit() < 100 {
-				round(t, l, 10*ms, Answered)
-			}
-			before := l.limit()
-			slots := take(t, l, before)
-			time.Sleep(time.Second)
-			for i := range slots {
-				var deadline time.Time
-				if shared && i >= convincingRun-1 { // the last timeout of the run is that of a fan-out
-					deadline = time.Now()
-				}
-				l.Done(&slots[i], TimedOut, deadline)
-				slots[i].Drop()
-			}
-			during := l.limit()
-			probe := take(t, l, 1)[0]
-			time.Sleep(10 * ms)
-			l.end(&probe, Answered)
-			if after := l.limit(); during != minLimit || after < before*45/100 {
-				t.Errorf("shared deadline %v: the limit went from %d to %d, and then to %d", shared, before, during, after)
+			l, before := blackHole(t, shared)
+			answerOne(t, l, 10*ms)
+			if after := l.limit(); after < before*45/100 {
+				t.Errorf("shared deadline %v: the limit was %d, and returned to %d", shared, before, after)
 			}
 		})
 	}
+}
+
+// Half of the old limit may still be too high for a server that thrashes.
+func TestLimitReturnsToHalfOnlyOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, _ := blackHole(t, false)
+		answerOne(t, l, 10*ms)
+		round(t, l, 100*ms, Answered)
+		lowered := l.limit()
+		if answerOne(t, l, 10*ms); l.limit() > lowered+1 {
+			t.Errorf("one prompt answer took the limit from %d to %d", lowered, l.limit())
+		}
+	})
 }
 
 // served lets calls with those deadlines join the line of a limiter with one slot, frees that slot after
