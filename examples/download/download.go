@@ -21,6 +21,7 @@ var (
 )
 
 // patient sets the options of a retryer that keeps trying for 15 s after the last byte.
+// The exceptions in docs/quota.md apply, such as to a second long restart soon after the first.
 func patient(o *retry.StandardOptions) {
 	o.MaxAttempts, o.BaseDelay, o.MaxHold = 5, time.Second, 15*time.Second
 }
@@ -37,6 +38,7 @@ type download struct {
 }
 
 // run returns nil once the file holds one whole version. Only ctx bounds a download that keeps progressing.
+// If a server marks the end of the body only by closing the connection, no client can tell that from a cut.
 func (d *download) run(ctx context.Context, r *retry.Standard) error {
 	var furthest int64
 	return retry.Run(ctx, r, func(ctx context.Context) error {

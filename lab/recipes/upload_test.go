@@ -27,6 +27,9 @@ func upload(ctx context.Context, r *retry.Standard, client *http.Client, url str
 			return err
 		}
 		defer resp.Body.Close()
+		if resp.Request.Method != req.Method { // net/http follows a 302 with a GET
+			return errors.New("the upload was redirected")
+		}
 		if resp.StatusCode >= 300 { // Check gives nil for a 404
 			return cmp.Or(retryhttp.Check(resp), errors.New(resp.Status))
 		}
@@ -95,5 +98,19 @@ func TestUpload(t *testing.T) {
 				t.Errorf("stored: %v, with the error %v", stored.Load(), err)
 			}
 		})
+	}
+}
+
+func TestARedirectedUploadIsNoSuccess(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if req.Method == http.MethodPut {
+			_, _ = io.Copy(io.Discard, req.Body)
+			http.Redirect(w, req, "/login", http.StatusFound)
+		}
+	}))
+	defer server.Close()
+	err := upload(t.Context(), retry.NewStandard(), server.Client(), server.URL, newArchive)
+	if err == nil || !strings.Contains(err.Error(), "redirected") {
+		t.Errorf("got %v", err)
 	}
 }
