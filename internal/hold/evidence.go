@@ -15,8 +15,8 @@ const (
 	// A run is forgotten after runMemory without another failure.
 	runMemory = 5 * time.Second
 
-	// The failure rate is a running mean of about this many first attempts.
-	meanOf = 32
+	// failureRate and steadyRate are running means of about this many first attempts.
+	meanOf, steadyMeanOf = 32, 128
 )
 
 // These are levels of the failure rate.
@@ -38,9 +38,9 @@ type evidence struct {
 	// succeeded since. Unlike a run, it is not forgotten, since a lone call's attempts may be far apart.
 	failedAgain bool
 
-	// failuresAreCommon says that calls often failed just before the present trouble began. The
-	// trouble's own failures must not count, or a restart would make itself look ordinary.
-	failuresAreCommon bool
+	// steadyRate is failureRate over more attempts, so that the first failures of a restart hardly
+	// move it. It is forgotten with the run, since at a quiet client it may be from long ago.
+	steadyRate float64
 
 	// failureRate is the share of recent first attempts that failed. It does not rise while the dependency is down.
 	failureRate       float64
@@ -80,7 +80,7 @@ func (r *run) age(now time.Time) time.Duration {
 }
 
 // suspect reports whether the dependency may be down, though there may be too few calls to be sure.
-func (e *evidence) suspect() bool { return e.failedAgain && !e.failuresAreCommon }
+func (e *evidence) suspect() bool { return e.failedAgain && e.steadyRate <= rareRate }
 
 // down reports whether the failures leave no doubt.
 func (e *evidence) down(now time.Time) bool {
@@ -125,12 +125,12 @@ func (e *evidence) addFailure(t, latest Ticket, isRetry bool, now time.Time) {
 		e.failedAgain = true
 	}
 	if e.run.forgotten(now) {
-		e.run, e.sinceFailure = run{}, tally{}
+		e.run, e.sinceFailure, e.steadyRate = run{}, tally{}, 0
 	}
 	if e.sinceFailure.open {
 		e.sinceFailure.addFailure(t)
 	} else {
-		e.openTally(latest, now)
+		e.sinceFailure = newTally(latest)
 	}
 	if e.run.length == 0 {
 		e.run = newRun(e.failureRate)
@@ -151,17 +151,16 @@ func (e *evidence) addFailure(t, latest Ticket, isRetry bool, now time.Time) {
 	}
 }
 
-// openTally notes that trouble begins. latest is the last ticket that has been given out.
-func (e *evidence) openTally(latest Ticket, now time.Time) {
-	e.sinceFailure = tally{open: true, after: latest, highestEnded: latest}
-	// The rate falls only with successes, so at a quiet client it may be from long ago.
-	e.failuresAreCommon = e.failureRate > rareRate && !e.run.forgotten(now)
+// addToRates counts a first attempt, which is 1 if it failed and 0 if it succeeded.
+func (e *evidence) addToRates(failed float64) {
+	e.failureRate += (failed - e.failureRate) / meanOf
+	e.steadyRate += (failed - e.steadyRate) / steadyMeanOf
 }
 
 func (e *evidence) addFailedFirstAttempt(now time.Time) {
 	e.firstAttemptFailedAt = now
 	if !e.down(now) {
-		e.failureRate += (1 - e.failureRate) / meanOf
+		e.addToRates(1)
 	}
 	e.run.calls++
 	e.run.length++
@@ -204,6 +203,6 @@ func (e *evidence) addSuccess(t Ticket, isRetry bool) {
 	if isRetry {
 		e.latestRetryFailed = false
 	} else {
-		e.failureRate -= e.failureRate / meanOf
+		e.addToRates(0)
 	}
 }

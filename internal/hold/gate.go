@@ -125,7 +125,7 @@ func (g *Gate) endInTrouble(t Ticket, isRetry bool, v Verdict) {
 	if recovered := !e.sinceFailure.open; recovered {
 		giveTurns(&g.lastAttempts, g.lastAttempts.Len())
 		if v == Partial { // so that one failure after it is cause for suspicion
-			e.openTally(Ticket(g.latestTicket.Load()), now)
+			e.sinceFailure = newTally(Ticket(g.latestTicket.Load()))
 		}
 	}
 }

@@ -16,6 +16,9 @@ type tally struct {
 	earliestFailed int
 }
 
+// newTally opens a tally of the attempts whose tickets are above latest.
+func newTally(latest Ticket) tally { return tally{open: true, after: latest, highestEnded: latest} }
+
 // covers reports whether attempt t began after the failure that opened the tally.
 func (c *tally) covers(t Ticket) bool { return t > c.after }
 

@@ -162,7 +162,7 @@ func TestCosts(t *testing.T) {
 		},
 		"bad-calls": func(t *trial) {
 			ours, theirs := t.compare(Successes, NoHolding())
-			t.atMost(Figure{Name: "the share of successes forgone"}, 1-ours/theirs, 0.3)
+			t.atMost(Figure{Name: "the share of successes forgone"}, 1-ours/theirs, 0.15)
 		},
 		"one-call-outage": func(t *trial) {
 			ours, _ := t.compare(FailureLatency(50), NoHolding())
@@ -172,7 +172,11 @@ func TestCosts(t *testing.T) {
 		"few-calls": func(t *trial) { t.within(Lost, 1, NoHolding()) },
 	}
 	for _, s := range Costs() {
-		if s.Name != "few-calls" {
+		switch s.Name {
+		case "few-calls":
+		case "bad-calls": // the workers wait out one hold at the start, which is too much of a short run
+			s = s.shortened(2*sec, s.Duration)
+		default:
 			s = s.shortened(2*sec, 6*sec)
 		}
 		try(t, s.Name, s, bounds[s.Name])
