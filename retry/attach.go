@@ -31,6 +31,18 @@ import (
 // The SDK's loop does not see a throttle that Adaptive sends again, or a retry after [Progress]. Its
 // logs, its metrics and its header Amz-Sdk-Request count those as part of one attempt, whose duration
 // also includes holding and pacing. A long poll still sleeps for a backoff when the quota refuses.
+//
+// # Older SDKs
+//
+// With an older aws-sdk-go-v2, r brings the newer rules:
+//
+//   - Before v1.50, the SDK does not retry ExpiredToken. r does.
+//   - Before v1.48, it charges 5 tokens, or 10 after a timeout, and waits up to 2 s before the first retry.
+//     r charges 14, or 5 after a throttle, and waits up to 50 ms, or 1 s after a throttle.
+//   - Before v1.48, it does not retry a 429 without a throttle's code. r does, unless the service has modeled it.
+//   - Before v1.48, it ignores X-Amz-Retry-After. Attach obeys that, for up to 5 s beyond the backoff.
+//   - Before v1.48, it gives DynamoDB 3 attempts, and has no BaseDelay. Newer ones give it 4.
+//   - Before v1.37.1, it drops the service's error when the quota refuses. With r, errors.As finds it.
 func (r *Standard) Attach(stack *middleware.Stack) error {
 	// Remove the steps of an earlier Attach, so that only the last one applies.
 	remove(stack.Initialize, attachmentID)
