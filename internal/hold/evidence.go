@@ -38,13 +38,13 @@ type evidence struct {
 	// succeeded since. Unlike a run, it is not forgotten, since a lone call's attempts may be far apart.
 	failedAgain bool
 
-	// steadyRate is failureRate over more attempts, so that the first failures of a restart hardly
-	// move it. It is forgotten with the run, since at a quiet client it may be from long ago.
-	steadyRate float64
-
-	// failureRate is the share of recent first attempts that failed. It does not rise while the dependency is down.
-	failureRate       float64
-	rateWasModerateAt time.Time // the latest failure at which failureRate was at most highRate
+	// These two are the share of recent first attempts that failed. Neither rises while the dependency is down.
+	//
+	// steadyRate says what is usual, and so how surprising a run of failures is. The first failures of a
+	// restart hardly move it. It is forgotten with the run, since at a quiet client it may be from long ago.
+	// failureRate moves faster, and shows that nearly all calls have begun to fail.
+	steadyRate, failureRate float64
+	rateWasModerateAt       time.Time // the latest failure at which failureRate was at most highRate
 
 	firstAttemptFailedAt, retryFailedAt time.Time
 	latestRetryFailed                   bool
@@ -60,8 +60,8 @@ type run struct {
 }
 
 // newRun starts a run at a dependency whose calls usually fail at that rate.
-func newRun(failureRate float64) run {
-	needed := math.Ceil(math.Log(longOdds) / math.Log(min(failureRate, 0.999)))
+func newRun(rate float64) run {
+	needed := math.Ceil(math.Log(longOdds) / math.Log(min(rate, 0.999)))
 	return run{needed: max(int(needed), shortestRun)}
 }
 
@@ -116,7 +116,7 @@ func (e *evidence) backlogWillDrain(maxHold time.Duration, now time.Time) bool {
 
 // wantsSuccesses reports whether a success would tell anything new.
 func (e *evidence) wantsSuccesses() bool {
-	return e.sinceFailure.open || e.failureRate > negligibleRate
+	return e.sinceFailure.open || max(e.steadyRate, e.failureRate) > negligibleRate
 }
 
 // addFailure notes a failure of attempt t. latest is the last ticket that has been given out.
@@ -133,7 +133,7 @@ func (e *evidence) addFailure(t, latest Ticket, isRetry bool, now time.Time) {
 		e.sinceFailure = newTally(latest)
 	}
 	if e.run.length == 0 {
-		e.run = newRun(e.failureRate)
+		e.run = newRun(e.steadyRate)
 	}
 	if e.failureRate <= highRate {
 		e.rateWasModerateAt = now

@@ -38,7 +38,7 @@ func play(g *Gate, story string) {
 }
 
 func TestWhenTheDependencyIsDown(t *testing.T) {
-	halfFail, fewSucceed := strings.Repeat("FS", 100), strings.Repeat(strings.Repeat("F", 19)+"S", 100)
+	halfFail, fewSucceed := strings.Repeat("FS", 400), strings.Repeat(strings.Repeat("F", 19)+"S", 100)
 	for _, tt := range []struct {
 		reason, story string
 		down, outage  bool
@@ -54,7 +54,7 @@ func TestWhenTheDependencyIsDown(t *testing.T) {
 		{"where half of the calls fail, it takes more", halfFail + strings.Repeat("F", 15), false, false},
 		{"one in a million", halfFail + strings.Repeat("F", 20), true, false},
 		{"and retries are no news", halfFail + strings.Repeat("Ff", 15), false, false},
-		{"that wears off", halfFail + strings.Repeat("S", 100) + "FFFFFF", true, false},
+		{"that wears off", halfFail + strings.Repeat("S", 250) + "FFFFFF", true, false},
 		{"being down does not raise the bar", strings.Repeat("F", 500) + strings.Repeat("S", 20) + "FFFFFF", true, false},
 		{"attempts under way count against the run", strings.Repeat("F..", 10), false, false},
 		{"unless they are the fewer", strings.Repeat("FF.", 10), true, false},

@@ -167,3 +167,16 @@ func TestWorkersRideOutAGracefulRestart(t *testing.T) {
 		})
 	}
 }
+
+// If the first restart raised the bar for being down, all workers would reach their last attempts
+// in the second. None could then probe, and they would wait out the whole hold.
+func TestAnEarlierRestartDoesNotStallWorkers(t *testing.T) {
+	blips := down().Spells(100*ms, 8*sec).quickFailures().slowSuccesses(10*ms, 30*ms)
+	try(t, "12-workers", looping(12, 9*sec, blips).withHealthy(sec), func(t *trial) {
+		t.seeds = 5
+		longest := SuccessLatency(100)
+		got := t.run(Ours()).Mean(longest)
+		t.note("%s %.0f", longest.Name, got)
+		t.atMost(longest, got, 500)
+	})
+}
