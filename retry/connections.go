@@ -37,7 +37,7 @@ func (c *connections) begin(req *smithyhttp.Request) conns.Attempt {
 		size = req.ContentLength
 	}
 	attempt := c.Tracker().Begin(req.Request, size, replayOf(req) == ReplaySafe, nil)
-	req.Close = req.Close || attempt.Retires
+	req.Close = req.Close || attempt.CarriesClose
 	return attempt
 }
 

@@ -27,12 +27,13 @@ func (e *exchange) conclude(final error) (*http.Response, error) {
 		return nil, stop
 	}
 	if e.resp == nil {
-		// An outer loop may not get to see stop, since connect drops an error that wraps io.EOF.
-		attemptctx.NoteStop(ctx, 0)
+		// An outer loop may not get to see stop, since the RPC library connect-go drops an error that wraps io.EOF.
+		const noStatus = 0
+		attemptctx.NoteStop(ctx, noStatus)
 		return nil, stop
 	}
 	attemptctx.NoteStop(ctx, e.resp.StatusCode) // for an outer loop
-	noteStop(ctx, e.resp, stop)                 // for Stopped
+	attachStop(ctx, e.resp, stop)               // for Stopped
 	noteAdvice(ctx, e.resp.Header)              // for Handler
 	return e.resp, nil
 }

@@ -12,14 +12,18 @@ import (
 // decide hands the attempt to the retryer, and returns what [retry.Call.Decide] does.
 func (e *exchange) decide(call *retry.Call, payload *payload) (again bool, final error) {
 	if e.failure != nil && e.ownCtx != nil {
-		attemptctx.ForgetStops(e.ownCtx.ctx) // judge has dealt with a base that is a Transport too
+		// A base that is a Transport too may have recorded a stop in the attempt's context. judge has
+		// already read that from the response, so the retryer must not act on it as well.
+		attemptctx.ForgetStops(e.ownCtx.ctx)
 	}
 	again, final = call.Decide(e.failure, e.replay(payload))
 
 	// Only now may the attempt's context end. Any sooner, it would free the slot that a retry keeps.
-	failed := again || asStop(final) != nil
+	countsAsFailure := again || asStop(final) != nil // even a good response does, if it came too late
 	switch {
-	case e.resp == nil, failed && e.onlyTimedOut():
+	case e.resp == nil:
+		e.discard()
+	case countsAsFailure && e.onlyTimedOut():
 		e.discard()
 	case e.ownCtx != nil:
 		e.ownCtx.noteDecided()
@@ -36,8 +40,9 @@ func (e *exchange) replay(payload *payload) retry.Replay {
 		}
 		return retry.ReplayNever
 	}
+	bodyIsSaved := payload.saveForRetry() // this also keeps the failed attempt from reading on in a stream
 	switch {
-	case !payload.saveForRetry():
+	case !bodyIsSaved:
 		return retry.ReplayNever
 	case e.repeatable:
 		return retry.ReplaySafe
@@ -50,6 +55,7 @@ func (e *exchange) replay(payload *payload) retry.Replay {
 	case isThrottle(e.resp):
 		return retry.ReplaySafe
 	}
+	// The server may have acted. Only an error that is classed as a Throttle or a Conflict says otherwise.
 	return retry.ReplayIfRejected
 }
 

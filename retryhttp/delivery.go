@@ -65,7 +65,9 @@ func (d *delivery) neverArrived(req *http.Request, err error) bool {
 	switch {
 	case d.answered.Load():
 		return false
-	case d.connecting.Load(): // the attempt ended while it waited for a connection
+	case d.connecting.Load():
+		// The attempt ended while it waited for a connection. If it had another before, only net/http's
+		// own transport is known not to have delivered the request on that one.
 		return d.direct || !d.connected.Load()
 	case namesAnotherURL(err, req.URL):
 		return false

@@ -11,7 +11,8 @@
 //
 // A request never arrived if it got no connection, if the TLS handshake broke or timed out, if
 // an HTTP/2 server says that it did not process the stream, or if golang.org/x/oauth2 could
-// get no token for it. One that the base has followed a redirect for did arrive.
+// get no token for it. One that the base has followed a redirect for did arrive. A base that wraps another
+// may be failing over, so there a request that has had a connection counts as arrived if a second dial fails.
 //
 // A connection that keeps failing is retired, so that calls leave a sick replica; see
 // [retry.StandardOptions.KeepConnections].

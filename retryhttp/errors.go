@@ -14,8 +14,8 @@ type transportError struct{ err error }
 func (e *transportError) Error() string { return redact.Error(e.err) }
 func (e *transportError) Unwrap() error { return &url.Error{Op: "RoundTrip", Err: e.err} }
 
-// unsent is the error of a call whose next attempt could not be sent, because of err.
-func unsent(err, lastFailure error) error {
+// errorOfUnsent is the error of a call whose next attempt could not be sent, because of err.
+func errorOfUnsent(err, lastFailure error) error {
 	if lastFailure != nil {
 		err = &unsentError{err, lastFailure}
 	}

@@ -13,11 +13,11 @@ import (
 // A payload supplies a request's body to one attempt after another, without ever
 // copying it: by GetBody if there is one, or else by seeking.
 type payload struct {
-	req    *http.Request
-	sent   bool      // next has been called
-	seeker io.Seeker // req.Body's, if that is how it is replayed
-	offset int64     // where seeker stood at first
-	lease  *lease    // the latest attempt's, if that needs a lease
+	req     *http.Request
+	started bool      // next has been called
+	seeker  io.Seeker // req.Body's, if that is how it is replayed
+	offset  int64     // where seeker stood at first
+	lease   *lease    // the latest attempt's, if that needs a lease
 }
 
 func (p *payload) empty() bool { return p.req.Body == nil || p.req.Body == http.NoBody }
@@ -32,8 +32,8 @@ func (p *payload) size() int64 {
 
 // next returns the body for the next attempt.
 func (p *payload) next() (io.ReadCloser, error) {
-	first := !p.sent
-	p.sent = true
+	first := !p.started
+	p.started = true
 	if p.empty() {
 		return p.req.Body, nil
 	}
@@ -94,9 +94,9 @@ func (p *payload) sendThrough(base http.RoundTripper, req *http.Request) (*http.
 	return base.RoundTrip(req)
 }
 
-// again returns the body once more, for an attempt that a closing connection has turned away.
+// forResend returns the body once more, for an attempt that a closing connection has turned away.
 // It returns false if that cannot be done. ctx is the attempt's.
-func (p *payload) again(ctx context.Context) (io.ReadCloser, bool) {
+func (p *payload) forResend(ctx context.Context) (io.ReadCloser, bool) {
 	if p.lease != nil && p.lease.renew(ctx) {
 		return p.lease, true
 	}
@@ -166,7 +166,7 @@ func (p *payload) close() {
 	switch {
 	case p.lease != nil:
 		p.lease.makeLast()
-	case !p.sent && !p.empty():
+	case !p.started && !p.empty():
 		_ = p.req.Body.Close()
 	}
 }

@@ -19,8 +19,8 @@ const maxSends = 5
 // It sets either e.resp or e.err.
 func (e *exchange) send(call *retry.Call, base http.RoundTripper, payload *payload, body io.ReadCloser) {
 	ctx := e.context(call, base, payload)
-	defer e.conn.Leave(ctx)
-	if e.err = e.conn.Enter(ctx); e.err != nil {
+	defer e.tracked.Leave(ctx)
+	if e.err = e.tracked.Enter(ctx); e.err != nil {
 		if body != nil {
 			_ = body.Close() // as the base would have
 		}
@@ -33,7 +33,7 @@ func (e *exchange) send(call *retry.Call, base http.RoundTripper, payload *paylo
 	}
 	if err != nil {
 		e.err = err
-		e.conn.Unanswered(ctx, err)
+		e.tracked.Unanswered(ctx, err)
 		return
 	}
 	e.adopt(resp)
@@ -56,7 +56,7 @@ func (e *exchange) context(call *retry.Call, base http.RoundTripper, payload *pa
 	if !e.repeatable {
 		ctx, e.delivery = followDelivery(ctx, isDirect(base))
 	}
-	return e.conn.Trace(ctx)
+	return e.tracked.Trace(ctx)
 }
 
 // needsOwnContext reports whether the attempt needs a context that can be canceled by itself.
@@ -75,8 +75,10 @@ func (e *exchange) needsOwnContext(base http.RoundTripper, payload *payload) boo
 		return true
 	case transport.MaxConnsPerHost > 0: // another request could be waiting for the connection
 		return true
+	case e.gzips: // the dependency has been seen to compress its errors
+		return true
 	}
-	return e.gzips // so only a dependency's first compressed errors keep their connections
+	return false
 }
 
 // sendUntilTaken calls the base, and calls it again if a closing connection has turned the request away.
@@ -88,7 +90,7 @@ func (e *exchange) sendUntilTaken(ctx context.Context, base http.RoundTripper, p
 			return resp, err
 		}
 		var ok bool
-		if body, ok = payload.again(ctx); !ok {
+		if body, ok = payload.forResend(ctx); !ok {
 			return nil, err
 		}
 	}
@@ -106,13 +108,13 @@ func (e *exchange) wasTurnedAway(err error) bool {
 
 // request returns the request for the base: the caller's own, if nothing about it differs.
 func (e *exchange) request(ctx context.Context, base http.RoundTripper, payload *payload, body io.ReadCloser) *http.Request {
-	traced := e.delivery != nil || e.conn.NeedsTrace()
+	traced := e.delivery != nil || e.tracked.NeedsTrace()
 	sameContext := e.ownCtx == nil && !traced
 	if sameContext && payload.empty() {
 		return e.req
 	}
 	sent := payload.request(ctx, body)
-	sent.Close = sent.Close || e.conn.Retires
+	sent.Close = sent.Close || e.tracked.CarriesClose
 	if !isDirect(base) { // it may sign the request or add to it, and each attempt must start afresh
 		u := *sent.URL
 		sent.URL, sent.Header = &u, sent.Header.Clone()
@@ -126,9 +128,10 @@ func (e *exchange) adopt(resp *http.Response) {
 	switch theirs := resp.Request; {
 	case theirs == nil, theirs == e.sent:
 		resp.Request = e.req
-	case theirs != e.req && theirs.Context().Done() != nil: // the base made a request of its own
+	case theirs != e.req && theirs.Context().Done() != nil:
+		// The base made a request of its own, with a context that can end. Keep only that context's values.
 		resp.Request = theirs.WithContext(withValues{e.req.Context(), context.WithoutCancel(theirs.Context())})
-		resp.Request.Close = resp.Request.Close && !e.conn.Retires
+		resp.Request.Close = resp.Request.Close && !e.tracked.CarriesClose
 	}
 	if resp.Body == nil { // as stubs often leave it
 		resp.Body = http.NoBody

@@ -30,13 +30,13 @@ type stopNote struct {
 
 type stopKey struct{}
 
-// noteStop records in resp that retries have stopped at it. ctx is the caller's.
-func noteStop(ctx context.Context, resp *http.Response, stop *retry.Error) {
+// attachStop records in resp that retries have stopped at it. ctx is the caller's.
+func attachStop(ctx context.Context, resp *http.Response, stop *retry.Error) {
 	classify.NoteStop(resp)
 	resp.Request = resp.Request.WithContext(context.WithValue(ctx, stopKey{}, stopNote{resp, stop}))
 }
 
-// stopAt returns the stop that noteStop has recorded in resp, or nil.
+// stopAt returns the stop that attachStop has recorded in resp, or nil.
 func stopAt(resp *http.Response) *retry.Error {
 	if resp == nil || resp.Request == nil {
 		return nil

@@ -17,9 +17,10 @@ import (
 // reports the result to [Attempt.Answered] or [Attempt.Unanswered]. An adapter that has [Gates] also
 // calls [Attempt.Enter] before it sends the request, and [Attempt.Leave] afterwards.
 type Attempt struct {
-	// Retires says that the request must be sent with Close. That has to be set beforehand: by the
+	// CarriesClose says that the request must be sent with Close, to retire its connection.
+	// That has to be set beforehand: by the
 	// time a connection is known, net/http and most wrappers have copied the request.
-	Retires bool
+	CarriesClose bool
 
 	retiresHTTP2 bool
 	largeBody    bool
@@ -40,9 +41,9 @@ type traced struct {
 }
 
 // Begin starts an attempt to send req, whose body has size bytes, or -1 if that is not known.
-// repeatable says that req may be sent again after a reset. A nil Tracker retires nothing.
+// survivesReset says that req may be sent again after a reset. A nil Tracker retires nothing.
 // gates may be nil for an adapter that leaves HTTP/2 alone.
-func (t *Tracker) Begin(req *http.Request, size int64, repeatable bool, gates *Gates) Attempt {
+func (t *Tracker) Begin(req *http.Request, size int64, survivesReset bool, gates *Gates) Attempt {
 	a := Attempt{
 		tracker: t, host: req.URL.Host, largeBody: size < 0 || size > smallBody,
 		gates: gates, passage: gates.passageTo(req.URL.Host),
@@ -50,20 +51,20 @@ func (t *Tracker) Begin(req *http.Request, size int64, repeatable bool, gates *G
 	switch {
 	case t == nil:
 	case t.tracing.Load():
-		a.beginTraced(req, repeatable)
+		a.beginTraced(req, survivesReset)
 	case t.proto.Load() == 2:
 		a.beganAt = time.Now().UnixNano()
 	}
 	return a
 }
 
-func (a *Attempt) beginTraced(req *http.Request, repeatable bool) {
+func (a *Attempt) beginTraced(req *http.Request, survivesReset bool) {
 	t := a.tracker
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	now := time.Now()
 	a.beganAt = now.UnixNano()
-	if due := t.due; due != nil && due.suits(req, a.largeBody, repeatable) {
+	if due := t.due; due != nil && due.suits(req, a.largeBody, survivesReset) {
 		t.due = nil
 		if !req.Close && !due.isObsolete() {
 			a.takeOn(due, now)
@@ -84,7 +85,7 @@ func (a *Attempt) takeOn(r *retirement, now time.Time) {
 		a.passage.unreserve()
 		return
 	}
-	a.Retires, a.retiresHTTP2 = true, r.http2
+	a.CarriesClose, a.retiresHTTP2 = true, r.http2
 }
 
 // Enter waits while the host's HTTP/2 connection is being replaced. It returns an error if ctx
@@ -104,7 +105,7 @@ func (a *Attempt) Leave(ctx context.Context) {
 }
 
 // NeedsTrace reports whether the request must be sent with a context from [Attempt.Trace].
-// That is so whenever it Retires.
+// That is so whenever it carries Close.
 func (a *Attempt) NeedsTrace() bool { return a.traced != nil || a.passage != nil }
 
 // Trace returns a context through which the attempt follows its request.
@@ -136,12 +137,12 @@ func (a *Attempt) gotConn(ctx context.Context, got httptrace.GotConnInfo) {
 	a.tracker.mu.Lock()
 	c := a.tracker.connAt(addresses, got.Reused)
 	c.http2 = http2
-	c.closing = c.closing || a.Retires
+	c.closing = c.closing || a.CarriesClose
 	*a.traced = traced{conn: c, reused: got.Reused}
 	a.tracker.mu.Unlock()
 
 	othersShareIt := got.Reused && (http2 || a.retiresHTTP2)
-	if a.Retires && othersShareIt {
+	if a.CarriesClose && othersShareIt {
 		a.passage.closeGate(ctx)
 	}
 }
@@ -166,7 +167,7 @@ func (a *Attempt) wroteHeaders() {
 // HasRetired reports whether the request has carried Close to a connection that was in use.
 // It has not if the base dialed a connection just for this request, as x/net's http2.Transport does.
 func (a *Attempt) HasRetired() bool {
-	if !a.Retires {
+	if !a.CarriesClose {
 		return false
 	}
 	a.tracker.mu.Lock()
@@ -231,7 +232,7 @@ func (a *Attempt) Unanswered(ctx context.Context, err error) {
 	if timedOut(ctx, err) {
 		a.noteTimeout()
 	}
-	if a.Retires {
+	if a.CarriesClose {
 		a.undoUnsentClose()
 	}
 }

@@ -29,8 +29,8 @@ const (
 //  3. It writes its headers, which takes the connection out of the pool, and passes the turn on.
 //  4. The first request in the queue dials, and passes the turn on once it has a stream. So does each
 //     of the others. All at once might be more than the new connection takes, and the rest would dial.
-//  5. The gate opens when one of them has ended, and none is dialing. Those that are still in the
-//     queue keep taking turns.
+//  5. The gate opens when a request on the new connection has ended, and none is dialing. Those that
+//     are still in the queue keep taking turns.
 type gate struct {
 	mu       sync.Mutex
 	reserved bool          // a request with Close is on its way to a connection

@@ -50,7 +50,7 @@ func (p *pool) start(a Attempt, port int) Attempt {
 		trace.GotConn(httptrace.GotConnInfo{Conn: portConn{port: port}, Reused: p.used[port]})
 		trace.WroteHeaders()
 	}
-	p.used[port] = !a.Retires
+	p.used[port] = !a.CarriesClose
 	return a
 }
 
@@ -71,7 +71,7 @@ func (p *pool) send(port int, outcomes ...outcome) (retired int) {
 	for _, o := range outcomes {
 		a := p.start(p.Begin(get("a"), 0, true, nil), port)
 		p.end(a, o)
-		if a.Retires {
+		if a.CarriesClose {
 			retired++
 		}
 	}
@@ -235,10 +235,10 @@ func TestWhichRequestCarriesClose(t *testing.T) {
 		for range 3 {
 			p.end(p.start(p.Begin(get("a"), tt.failedSize, true, nil), 1), fails)
 		}
-		if got := p.Begin(tt.req, tt.size, tt.repeatable, nil).Retires; got != tt.want {
+		if got := p.Begin(tt.req, tt.size, tt.repeatable, nil).CarriesClose; got != tt.want {
 			t.Errorf("%s: got %v", tt.reason, got)
 		}
-		if next := p.Begin(get("a"), 0, true, nil).Retires; next == tt.want {
+		if next := p.Begin(get("a"), 0, true, nil).CarriesClose; next == tt.want {
 			t.Errorf("%s: the next GET has %v too", tt.reason, next)
 		}
 	}
