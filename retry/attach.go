@@ -125,7 +125,7 @@ func (l plainLoop) HandleFinalize(ctx context.Context, in middleware.FinalizeInp
 		}
 		var res result
 		out, metadata, res = call.send(&sending{Context: ctx}, in, next, l.r.opts.AttemptTimeout)
-		call.conclude(res, terms{replay: replayOf(request), maxAttempts: l.r.opts.MaxAttempts})
+		call.conclude(&res, terms{replay: replayOf(request), maxAttempts: l.r.opts.MaxAttempts})
 	}
 	return out, metadata, call.final
 }

@@ -108,7 +108,7 @@ func (c *attachedCall) beginRound() {
 	c.dropDelay()
 	if c.unsettled { // the client's Retryer is not ours, and has retried without asking
 		c.unsettled = false
-		c.call.settle(c.latest, c.maxAttempts)
+		c.call.settle(&c.latest, c.maxAttempts)
 		c.call.plan(attempt{})
 	}
 }
@@ -136,7 +136,7 @@ func (c *attachedCall) loopWouldMiscount() bool {
 
 // prepareResend decides on a retry that the loop does not see, and returns its request.
 func (c *attachedCall) prepareResend(failed any) any {
-	c.call.conclude(c.latest, terms{replayOf(c.request), c.maxAttempts, sdkSleepAfter(c.latest.err)})
+	c.call.conclude(&c.latest, terms{replayOf(c.request), c.maxAttempts, sdkSleepAfter(c.latest.err)})
 	if c.call.stage == over {
 		return nil
 	}
@@ -158,7 +158,7 @@ func (c *attachedCall) buyRetry(opErr error) error {
 			c.latest.makeRetryable() // by a rule of the client's own, such as for clock skew
 		}
 		maxAttempts := max(c.maxAttempts, c.rounds+1) // the loop would not ask if it had none left
-		call.conclude(c.latest, terms{replayOf(c.request), maxAttempts, sleep})
+		call.conclude(&c.latest, terms{replayOf(c.request), maxAttempts, sleep})
 		if call.stage == pending {
 			if why := call.awaitTokens(); why != nil {
 				call.abandon(why)
@@ -227,12 +227,12 @@ func (c *attachedCall) settleLastAttempt(err error) {
 	switch {
 	case sdkGaveUp && !c.latest.GaveUp: // this loop has run out of attempts, and not one beneath it
 		c.latest.makeRetryable()
-		call.conclude(c.latest, noRetry)
+		call.conclude(&c.latest, noRetry)
 		call.final.(*Error).Last = err //nolint:errorlint // callers look for the SDK's MaxAttemptsError, which wraps the last failure
 	case err == nil, c.latest.cutShort:
-		call.conclude(c.latest, noRetry)
+		call.conclude(&c.latest, noRetry)
 	default: // the client's rules do not retry this error, whatever ours say
-		call.settle(c.latest, noRetry.maxAttempts)
+		call.settle(&c.latest, noRetry.maxAttempts)
 		call.end(Failed, 0, err)
 	}
 }

@@ -22,12 +22,11 @@ func (o *StandardOptions) examine(err error) result {
 }
 
 // judge returns the result of the attempt that has just returned err, and frees its timeout.
-func (c *Call) judge(err error) result {
+func (c *Call) judge(err error) (res result) {
 	a := &c.attempt
 	timeout := a.timeout
 	a.setTimeout(nil)
 
-	var res result
 	if err != nil || timeout.cutsOffResults() {
 		res = c.judgeByClock(err, timeout)
 	}

@@ -43,11 +43,10 @@ type traced struct {
 // Begin starts an attempt to send req, whose body has size bytes, or -1 if that is not known.
 // survivesReset says that req may be sent again after a reset. A nil Tracker retires nothing.
 // gates may be nil for an adapter that leaves HTTP/2 alone.
-func (t *Tracker) Begin(req *http.Request, size int64, survivesReset bool, gates *Gates) Attempt {
-	a := Attempt{
-		tracker: t, host: req.URL.Host, largeBody: size < 0 || size > smallBody,
-		gates: gates, passage: gates.passageTo(req.URL.Host),
-	}
+func (t *Tracker) Begin(req *http.Request, size int64, survivesReset bool, gates *Gates) (a Attempt) {
+	a.tracker, a.host = t, req.URL.Host
+	a.largeBody = size < 0 || size > smallBody
+	a.gates, a.passage = gates, gates.passageTo(a.host)
 	switch {
 	case t == nil:
 	case t.tracing.Load():
