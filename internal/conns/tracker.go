@@ -63,7 +63,7 @@ type retirement struct {
 }
 
 // suits reports whether req can carry Close without harm to itself.
-func (r *retirement) suits(req *http.Request, largeBody, repeatable bool) bool {
+func (r *retirement) suits(req *http.Request, largeBody, survivesReset bool) bool {
 	if req.URL.Host != r.host {
 		return false
 	}
@@ -76,12 +76,15 @@ func (r *retirement) suits(req *http.Request, largeBody, repeatable bool) bool {
 	// An HTTP/1 server that answers early drains the body only if it keeps the connection. Otherwise
 	// it resets the connection, and the answer may be lost. An upload runs that risk only if it
 	// can be repeated, and uploads are what is failing.
-	return r.largeBody && repeatable
+	return r.largeBody && survivesReset
 }
 
 // isObsolete reports whether another request has carried Close to the connection meanwhile.
 // Over HTTP/2, a second one would only close its successor.
-func (r *retirement) isObsolete() bool { return r.http2 && r.conn != nil && r.conn.closing }
+func (r *retirement) isObsolete() bool {
+	isClosing := r.conn != nil && r.conn.closing
+	return r.http2 && isClosing
+}
 
 // noteFailure starts or prolongs the tracing. The caller holds mu.
 func (t *Tracker) noteFailure() {
