@@ -75,7 +75,7 @@ require (
 	github.com/juju/ratelimit v1.0.2
 	github.com/prometheus/client_golang v1.25.0
 	github.com/redis/go-redis/v9 v9.24.1
-	github.com/retryquota/retryquota v0.0.0-20270102171947-039e4f206670
+	github.com/retryquota/retryquota v0.0.0-20270102173835-8377ac4c2e3e
 	github.com/retryquota/retryquota/retrygrpc v0.0.0
 	github.com/retryquota/retryquota/stores v0.0.0
 	github.com/sethvargo/go-retry v0.7.0

@@ -6,7 +6,7 @@ require (
 	github.com/alicebob/miniredis/v2 v2.41.0
 	github.com/bradfitz/gomemcache v0.0.0-20260422231931-4d751bb6e37c
 	github.com/redis/go-redis/v9 v9.24.1
-	github.com/retryquota/retryquota v0.0.0-20270102171947-039e4f206670
+	github.com/retryquota/retryquota v0.0.0-20270102173835-8377ac4c2e3e
 )
 
 require (
