@@ -190,8 +190,9 @@ func (c *counters) subtract(amount uint64) { _, _ = c.client.Decrement(c.key(c.b
 
 // expiration returns what makes Memcached keep a key for at least ttl.
 func expiration(now time.Time, ttl time.Duration) int32 {
-	// One second for rounding up, and one because Memcached's clock ticks in seconds.
-	seconds := int64(ttl/time.Second) + 2
+	// One second is for rounding up. Two more are for Memcached's clock, which ticks in whole
+	// seconds, and skips one whenever its late ticks have added up.
+	seconds := int64(ttl/time.Second) + 3
 	if seconds > 30*24*60*60 { // Memcached reads this as a date
 		seconds += now.Unix()
 	}
