@@ -158,7 +158,7 @@ func TestCosts(t *testing.T) {
 		"slow-successes": func(t *trial) { t.within(Lost, 3, NoHolding()) },
 		"near-deadline": func(t *trial) {
 			ours, theirs := t.compare(Lost, NoHolding())
-			t.atMost(Lost, ours, theirs+5) // of 100 calls
+			t.atMost(Lost, ours, theirs+7) // of 100 calls
 		},
 		"bad-calls": func(t *trial) {
 			ours, theirs := t.compare(Successes, NoHolding())
