@@ -223,9 +223,8 @@ func (c *attachedCall) finish(err error) error {
 // settleLastAttempt ends the call whose loop has asked for no retry, and has returned err.
 func (c *attachedCall) settleLastAttempt(err error) {
 	call, noRetry := &c.call, terms{replay: ReplayNever, maxAttempts: 1}
-	sdkGaveUp := err != nil && classify.IsSDKGiveUp(err)
 	switch {
-	case sdkGaveUp && !c.latest.GaveUp: // this loop has run out of attempts, and not one beneath it
+	case classify.IsSDKGiveUp(err) && !c.latest.GaveUp: // this loop has run out of attempts, and not one beneath it
 		c.latest.makeRetryable()
 		call.conclude(&c.latest, noRetry)
 		call.final.(*Error).Last = err //nolint:errorlint // callers look for the SDK's MaxAttemptsError, which wraps the last failure

@@ -8,8 +8,10 @@ import (
 // ofDriver judges err, whose type has shape s. The verdict is the zero one unless err is from a
 // database driver that is known here.
 func ofDriver(err error, s *shape) verdict {
-	if e, ok := err.(interface{ SQLState() string }); ok && ask(e.SQLState) != "" { // pgx, lib/pq
-		return ofSQLState(ask(e.SQLState))
+	if e, ok := err.(interface{ SQLState() string }); ok { // pgx, lib/pq
+		if state := ask(e.SQLState); state != "" {
+			return ofSQLState(state)
+		}
 	}
 	if _, ok := err.(interface{ RedisError() }); ok { // go-redis
 		return ofRedis(ask(err.Error))
